@@ -1,0 +1,1 @@
+"""Drift in autoregressive video diffusion."""

@@ -1,0 +1,1 @@
+"""Clips and the windows drawn from them."""

@@ -1,0 +1,1 @@
+"""The shipped configs, which `cct --config=NAME` finds by name."""
