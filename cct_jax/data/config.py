@@ -13,12 +13,18 @@ class DataConfig:
     frame_skip: int = 2
     window: int = 32
     context: int = 4
+    max_clips: int = 0  # prepare only the first clips of each split; 0 is all
+    held_out_fraction: float = 0.1  # for sources without a held-out split of their own
+    memory_gb: float = 1.0  # training frames that fit in this are decoded once and kept
 
     def __post_init__(self) -> None:
         require_range("data.resolution", self.resolution, 1, 1024)
         require_range("data.frame_skip", self.frame_skip, 1, 1000)
         require_range("data.window", self.window, 1, 1024)
         require_range("data.context", self.context, 0)
+        require_range("data.max_clips", self.max_clips, 0)
+        require_range("data.held_out_fraction", self.held_out_fraction, 0.001, 0.9)
+        require_range("data.memory_gb", self.memory_gb, 0)
         require(
             self.context < self.window,
             f"data.context ({self.context}) must be less than data.window ({self.window}), "

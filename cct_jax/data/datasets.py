@@ -1,0 +1,22 @@
+"""The table of datasets."""
+
+import pkgutil
+
+from cct_jax.data.clips import Dataset
+from cct_jax.data.config import DataConfig
+
+__all__ = ["DATASETS", "Dataset", "open_dataset"]
+
+# Each is a function from DataConfig to Dataset, imported only when it is used.
+DATASETS = {
+    "maze": "cct_jax.data.maze:open_maze",
+    "dmlab": "cct_jax.data.teco:open_dmlab",
+    "minecraft": "cct_jax.data.teco:open_minecraft",
+    "folder": "cct_jax.data.folder:open_folder",
+}
+ANY_OTHER_NAME = "cct_jax.data.tfds_source:open_tfds"
+
+
+def open_dataset(config: DataConfig) -> Dataset:
+    """Opens `config.name`, preparing it first if the cache does not hold it yet."""
+    return pkgutil.resolve_name(DATASETS.get(config.name, ANY_OTHER_NAME))(config)

@@ -1,0 +1,91 @@
+"""A random maze and an agent's walk through it, by the rules of TECO's DMLab collector."""
+
+import random
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from cct_jax.data.actions import FORWARD, LEFT, RIGHT, UNKNOWN
+
+SIZE = 9
+EXTRA_OPENINGS = 0.15
+SPIN_FRAMES = 20
+FRAMES_PER_CELL = 5
+FRAMES_PER_QUARTER_TURN = 7
+FULL_TURN = 4 * FRAMES_PER_QUARTER_TURN
+
+# Cells are numbered y * SIZE + x. Headings go clockwise seen from above: +x, +y, -x, -y.
+MOVES = (1, SIZE, -1, -SIZE)
+INNER = [y * SIZE + x for y in range(1, SIZE - 1) for x in range(1, SIZE - 1)]
+ROOMS = [y * SIZE + x for y in range(1, SIZE, 2) for x in range(1, SIZE, 2)]
+
+
+class Episode(NamedTuple):
+    walls: Bool[np.ndarray, "y x"]
+    poses: Float[np.ndarray, "time 3"]  # x, y and heading in radians
+    actions: Int[np.ndarray, " time"]
+
+
+def episode(seed: int, length: int) -> Episode:
+    """A longer episode of the same seed begins with the shorter one."""
+    rng = random.Random(seed)
+    free = _carve(rng)
+    first_cell = cell = _pick(rng, ROOMS)
+    first_heading = int(rng.random() * FULL_TURN)
+    heading = first_heading - SPIN_FRAMES
+    steps = [UNKNOWN] + [LEFT] * SPIN_FRAMES
+    while len(steps) < length:
+        for target in _path_to_far_cell(rng, free, cell):
+            wanted = MOVES.index(target - cell) * FRAMES_PER_QUARTER_TURN
+            turn = (wanted - heading) % FULL_TURN
+            if turn < FULL_TURN // 2 or (turn == FULL_TURN // 2 and rng.random() < 0.5):
+                steps += [RIGHT] * turn
+            else:
+                steps += [LEFT] * (FULL_TURN - turn)
+            steps += [FORWARD] * FRAMES_PER_CELL
+            cell, heading = target, wanted
+
+    actions = np.array(steps[:length], np.int8)
+    turns = first_heading + np.cumsum(actions == RIGHT) - np.cumsum(actions == LEFT)
+    angle = turns % FULL_TURN * (2 * np.pi / FULL_TURN)
+    # Whole steps along an axis, so that no error builds up over a long walk.
+    moved = np.cumsum(np.rint([np.cos(angle), np.sin(angle)]) * (actions == FORWARD), axis=1)
+    x, y = moved / FRAMES_PER_CELL + [[first_cell % SIZE + 0.5], [first_cell // SIZE + 0.5]]
+    walls = np.ones(SIZE * SIZE, bool)
+    walls[list(free)] = False
+    return Episode(walls.reshape(SIZE, SIZE), np.stack([x, y, angle], axis=1), actions)
+
+
+def _pick(rng: random.Random, options: list[int]) -> int:
+    # Of Random's methods, only random() is promised to stay the same across Python versions.
+    return options[int(rng.random() * len(options))]
+
+
+def _carve(rng: random.Random) -> set[int]:
+    trail = [_pick(rng, ROOMS)]
+    free, unvisited = set(trail), set(ROOMS) - set(trail)
+    while unvisited:
+        here = trail[-1]
+        if moves := [move for move in MOVES if here + 2 * move in unvisited]:
+            move = _pick(rng, moves)
+            free |= {here + move, here + 2 * move}
+            unvisited.remove(here + 2 * move)
+            trail.append(here + 2 * move)
+        else:
+            trail.pop()
+    return free | {cell for cell in INNER if rng.random() < EXTRA_OPENINGS}
+
+
+def _path_to_far_cell(rng: random.Random, free: set[int], start: int) -> list[int]:
+    """The shortest path to one of the farther half of the cells."""
+    came_from, by_distance = {start: start}, [start]
+    for cell in by_distance:
+        for move in MOVES:
+            if cell + move in free and cell + move not in came_from:
+                came_from[cell + move] = cell
+                by_distance.append(cell + move)
+    path = [_pick(rng, by_distance[len(by_distance) // 2 :])]
+    while came_from[path[-1]] != start:
+        path.append(came_from[path[-1]])
+    return path[::-1]

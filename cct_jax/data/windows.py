@@ -1,0 +1,83 @@
+"""Training batches that can be sought by step, and fixed evaluation clips."""
+
+import bisect
+import itertools
+from collections.abc import Generator, Sequence
+
+import numpy as np
+
+from cct_jax.data.clips import Batch, Dataset, span
+from cct_jax.data.config import DataConfig
+from cct_jax.data.threads import map_ahead, usable_cores
+from cct_jax.errors import InputError, require, require_range
+
+__all__ = ["Batch", "count_held_out", "held_out_clips", "require_held_out", "train_batches"]
+
+MAX_READERS = 4
+
+
+def train_batches(
+    dataset: Dataset,
+    config: DataConfig,
+    *,
+    seed: int,
+    batch_size: int,
+    start_step: int = 0,
+    shard: int = 0,
+    num_shards: int = 1,
+) -> Generator[Batch, None, None]:
+    """This shard's rows of each step's global batch, which depends on (seed, step) alone."""
+    require_range("seed", seed, 0)
+    require_range("shard", shard, 0, num_shards - 1)
+    require(
+        batch_size > 0 and batch_size % num_shards == 0,
+        f"train.batch_size ({batch_size}) must be a positive multiple of {num_shards} processes",
+    )
+
+    def read(step: int) -> Batch:
+        rng = np.random.default_rng([seed, step])
+        starts = dataset.train.random_starts(rng, batch_size, config.window, config.frame_skip)
+        rows = np.split(starts, num_shards)[shard]
+        return dataset.train.read(rows, config.window, config.frame_skip)
+
+    return map_ahead(read, itertools.count(start_step), min(usable_cores(), MAX_READERS))
+
+
+def held_out_clips(
+    dataset: Dataset, config: DataConfig, indices: Sequence[int], frames: int
+) -> Batch:
+    """Evaluation clips. Clip i starts at the same frame whatever else is asked for."""
+    require(len(indices) and min(indices) >= 0, "held-out clips are numbered from 0")
+    require_held_out(dataset, config, max(indices) + 1, frames)
+    starts = dataset.held_out.fixed_starts(frames, config.frame_skip)
+    return dataset.held_out.read(starts[list(indices)], frames, config.frame_skip)
+
+
+def count_held_out(dataset: Dataset, config: DataConfig, frames: int) -> int:
+    require_range("the length of a held-out clip", frames, 1)
+    return len(dataset.held_out.fixed_starts(frames, config.frame_skip))
+
+
+def require_held_out(dataset: Dataset, config: DataConfig, num_clips: int, frames: int) -> None:
+    """Raises unless there are enough clips, naming each single change that would be enough."""
+    available, skip = count_held_out(dataset, config, frames), config.frame_skip
+    if available >= num_clips:
+        return
+
+    def too_few(frames: int, skip: int) -> bool:
+        return len(dataset.held_out.fixed_starts(frames, skip)) < num_clips
+
+    most_frames = bisect.bisect(range(1, frames), False, key=lambda n: too_few(n, skip))
+    most_skip = bisect.bisect(range(1, skip), False, key=lambda n: too_few(frames, n))
+    limits = {
+        "rollout.num_clips": available,
+        "rollout.horizon": most_frames - config.context,
+        "data.frame_skip": most_skip,
+    }
+    fixes = " or ".join(f"{key} to {value:,}" for key, value in limits.items() if value > 0)
+    raise InputError(
+        f"the rollout needs {num_clips:,} held-out clips of {frames:,} frames "
+        f"({span(frames, skip):,} source frames at data.frame_skip={skip}), but the held-out data "
+        f"({dataset.held_out.describe()}) gives {available:,}. "
+        f"Lower {fixes or 'more than one of ' + ', '.join(limits)}, or hold out more footage"
+    )
