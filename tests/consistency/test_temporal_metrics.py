@@ -50,7 +50,7 @@ def test_clips_are_scored_apart_and_unsigned_features_do_not_wrap():
     for clip in range(3):
         alone = all_metrics(frames[clip] * 1.0, target[clip, 0] * 1.0, target[clip] * 1.0)
         for name, value in alone.items():
-            assert together[name][clip] == pytest.approx(value, rel=1e-5, abs=1e-6)
+            assert float(together[name][clip]) == pytest.approx(float(value), rel=1e-5, abs=1e-6)
 
 
 @pytest.mark.parametrize(("metric", "frames"), [("consistency", 1), ("smoothness", 2), ("gain", 3)])

@@ -1,0 +1,101 @@
+"""Generates and scores the synthetic scenes, then writes their numbers and their report."""
+
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from tqdm import tqdm
+
+from cct_jax import files, settings
+from cct_jax.consistency.config import ConsistencyConfig
+from cct_jax.consistency.published import Condition
+from cct_jax.consistency.results import SWEEPS, Results, Summary, condition
+from cct_jax.consistency.scenes import MOTIONS, make_scene
+from cct_jax.consistency.strategies import CONTROLS, STRATEGIES, Schedule, Strategy, generate
+from cct_jax.errors import require
+from cct_jax.metrics import temporal
+
+FORMAT_VERSION = 1
+SCENES_PER_CALL = 100  # one compiled shape whatever the count, and small enough for a CPU's cache
+
+
+def run_benchmark(config: ConsistencyConfig, workdir: Path) -> Path:
+    """Returns the report's path. Each config's numbers are kept in a file of their own."""
+    from cct_jax.consistency.report import write_report
+
+    saved_config = workdir / "config.json"
+    require(
+        not saved_config.exists() or "consistency" in files.read_json(saved_config),
+        f"{workdir} holds a run or a study; give the benchmark a --workdir of its own",
+    )
+    stamp = {"consistency": settings.as_dict(config), "format_version": FORMAT_VERSION}
+    files.write_json(saved_config, stamp)
+    progress = tqdm(plan(config).items(), desc="consistency", unit="condition", disable=None)
+    results = {what: summarise(measure(config, what, scenes)) for what, scenes in progress}
+    numbers = stamp | {"results": _records(results)}
+    files.write_json(workdir / "results" / f"{files.digest(stamp)}.json", numbers)
+    files.write_json(workdir / "metrics.json", numbers)
+    return write_report(config, results, workdir)
+
+
+def plan(config: ConsistencyConfig) -> dict[Condition, int]:
+    """Every condition that the report shows, with its number of scenes."""
+    changes = [{axis: v} for axis, name in SWEEPS.items() for v in getattr(config, name)]
+    changes.append({"frames": config.profile_frames})
+    sweeps = [condition(config, name, **change) for change in changes for name in STRATEGIES]
+    controls = [condition(config, name) for name in CONTROLS]
+    table = [condition(config, name, motion=motion) for motion in MOTIONS for name in STRATEGIES]
+    return dict.fromkeys(sweeps + controls, config.sweep_scenes) | dict.fromkeys(
+        table, config.scenes
+    )
+
+
+def measure(config: ConsistencyConfig, what: Condition, scenes: int) -> dict[str, np.ndarray]:
+    """Each scene's metrics. Strategies share their scenes and their noise; motions do not."""
+    motion = MOTIONS.index(what.motion)
+    strategy = (STRATEGIES | CONTROLS)[what.strategy]
+    schedule = Schedule.of(config, what.steps)
+    key = jax.random.key(config.seed)
+    batches = [
+        _measure_batch(key, batch, motion, strategy, schedule, what.frames, what.dim)
+        for batch in range(math.ceil(scenes / SCENES_PER_CALL))
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts, dtype=float)[:scenes], *batches)
+
+
+def summarise(scores: dict[str, np.ndarray]) -> dict[str, Summary]:
+    return {
+        name: Summary(values.mean(0).tolist(), values.std(0, ddof=1).tolist(), len(values))
+        for name, values in scores.items()
+    }
+
+
+@functools.partial(jax.jit, static_argnames=("frames", "dim"))
+def _measure_batch(
+    key: PRNGKeyArray,
+    batch: int,
+    motion: int,
+    strategy: Strategy,
+    schedule: Schedule,
+    frames: int,
+    dim: int,
+) -> dict[str, Array]:
+    def one_scene(scene_key: PRNGKeyArray, noise_key: PRNGKeyArray) -> dict[str, Array]:
+        scene = make_scene(scene_key, motion, frames, dim)
+        video = generate(noise_key, scene, strategy, schedule)
+        profile = temporal.identity_profile(video, scene.reference)
+        return temporal.all_metrics(video, *scene) | {"identity_profile": profile}
+
+    key = jax.random.fold_in(key, batch * len(MOTIONS) + motion)
+    return jax.vmap(one_scene)(*jax.random.split(key, (2, SCENES_PER_CALL)))
+
+
+def _records(results: Results) -> list[dict[str, Any]]:
+    return [
+        what._asdict() | {name: summary._asdict() for name, summary in summaries.items()}
+        for what, summaries in results.items()
+    ]

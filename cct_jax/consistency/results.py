@@ -1,0 +1,25 @@
+"""How the benchmark's results are indexed."""
+
+from typing import Any, NamedTuple
+
+from cct_jax.consistency.config import ConsistencyConfig
+from cct_jax.consistency.published import Condition
+
+# A field of Condition, and the config field that lists its values.
+SWEEPS = {"frames": "frame_sweep", "dim": "dim_sweep", "steps": "step_sweep"}
+
+
+class Summary(NamedTuple):
+    """Over scenes. The identity profile has a list, with one value for each frame."""
+
+    mean: Any
+    sd: Any
+    scenes: int
+
+
+Results = dict[Condition, dict[str, Summary]]
+
+
+def condition(config: ConsistencyConfig, strategy: str, **changes: Any) -> Condition:
+    base = Condition(strategy, frames=config.frames, dim=config.dim, steps=config.steps)
+    return base._replace(**changes)

@@ -1,0 +1,1 @@
+"""Self-contained HTML reports, with every figure and table also saved for a paper."""

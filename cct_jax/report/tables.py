@@ -1,0 +1,145 @@
+"""Tables, and their CSV, Markdown and LaTeX forms. Text stays text in each of them."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Number:
+    """A measured value. `paper` is the published one, and `missed` says that the two disagree."""
+
+    value: float
+    digits: int = 3
+    low: float | None = None
+    high: float | None = None
+    sd: float | None = None
+    paper: float | None = None
+    missed: bool = False
+    best: bool = False
+    signed: bool = False
+
+    def show(self, value: float) -> str:
+        style = f".{self.digits}f" if self.digits >= 0 else ".2e"
+        return format(value, ("+" if self.signed else "") + style) if value else "0"
+
+    @property
+    def text(self) -> str:
+        return self.show(self.value)
+
+    @property
+    def spread(self) -> str:
+        if self.low is not None and self.high is not None:
+            return f"[{self.show(self.low)}, {self.show(self.high)}]"
+        return "" if self.sd is None else f"± {self.show(self.sd).lstrip('+')}"
+
+    @property
+    def published(self) -> str:
+        return "" if self.paper is None else f"paper {self.show(self.paper)}{'†' * self.missed}"
+
+
+Entry = str | Number | None
+SCIENTIFIC = -1  # as `digits`
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Entry]]
+
+    @property
+    def numeric(self) -> list[bool]:
+        return [bool(self._numbers(column)) for column in range(len(self.columns))]
+
+    def to_csv(self) -> str:
+        """Numbers at full precision, with a column for each bound, sd and published value."""
+        parts = [
+            (column, part)
+            for column in range(len(self.columns))
+            for part in ("value", "low", "high", "sd", "paper")
+            if part == "value" or any(getattr(n, part) is not None for n in self._numbers(column))
+        ]
+        header = [self.columns[c] + ("" if part == "value" else f" {part}") for c, part in parts]
+        text = io.StringIO()
+        writer = csv.writer(text)
+        writer.writerow(map(_csv_text, header))
+        writer.writerows([_csv_entry(row[c], part) for c, part in parts] for row in self.rows)
+        return text.getvalue()
+
+    def to_markdown(self) -> str:
+        rule = ["--:" if numeric else ":--" for numeric in self.numeric]
+        header, *body = ([_markdown(e) for e in row] for row in (self.columns, *self.rows))
+        return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
+
+    def to_latex(self) -> str:
+        """A `tabular` that needs only the booktabs package."""
+        header, *body = (
+            " & ".join(map(_latex, row)) + r" \\" for row in (self.columns, *self.rows)
+        )
+        alignment = "".join("r" if numeric else "l" for numeric in self.numeric)
+        lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body]
+        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+    def _numbers(self, column: int) -> list[Number]:
+        return [entry for row in self.rows if isinstance(entry := row[column], Number)]
+
+
+def mark_best(entries: Sequence[Entry], higher_is_better: bool) -> list[Entry]:
+    values = [entry.value for entry in entries if isinstance(entry, Number)]
+    if len(values) < 2:
+        return list(entries)
+    best = max(values) if higher_is_better else min(values)
+    return [replace(e, best=e.value == best) if isinstance(e, Number) else e for e in entries]
+
+
+def digits_for(*values: float) -> int:
+    """Decimal places that show three significant figures of the largest value."""
+    largest = max((abs(v) for v in values if v and math.isfinite(v)), default=1)
+    return max(0, 2 - math.floor(math.log10(largest)))
+
+
+def _csv_text(text: str) -> str:
+    """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
+    return "'" + text if re.match(r"[\t\r]|\s*[=+\-@]", text) else text
+
+
+def _csv_entry(entry: Entry, part: str) -> str | float | None:
+    if isinstance(entry, Number):
+        return getattr(entry, part)
+    return _csv_text(entry) if entry and part == "value" else None
+
+
+def _markdown(entry: Entry) -> str:
+    if isinstance(entry, Number):
+        value = f"**{entry.text}**" if entry.best else entry.text
+        return _join(value, entry.spread, entry.published and f"({entry.published})")
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", _join(*(entry or "").splitlines()))
+
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    # After a row's closing \\, a bare [ or * would be read as its argument.
+    | {character: f"{{{character}}}" for character in "[]*`"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "†": r"\dag{}"}
+    | {"↑": r"$\uparrow$", "↓": r"$\downarrow$", "Δ": r"$\Delta$", "±": r"$\pm$"}
+)
+
+
+def _latex(entry: Entry) -> str:
+    if not isinstance(entry, Number):
+        return re.sub("-(?=-)", "-{}", _join(*(entry or "").splitlines()).translate(_LATEX))
+    value, spread, published = (
+        text.translate(_LATEX).replace("-", "$-$")
+        for text in (entry.text, entry.spread, entry.published)
+    )
+    value = rf"\textbf{{{value}}}" if entry.best else value
+    details = _join(spread, published and f"({published})")
+    return _join(value, details and rf"{{\scriptsize {details}}}")
+
+
+def _join(*parts: str) -> str:
+    return " ".join(filter(None, parts))

@@ -1,0 +1,58 @@
+import csv
+import io
+
+import pytest
+
+from cct_jax.report.tables import SCIENTIFIC, Number, Table, digits_for, mark_best
+
+
+def read(table):
+    return list(csv.reader(io.StringIO(table.to_csv(), newline="")))
+
+
+@pytest.mark.parametrize("text", ["=1+1", "+x", "-x", "@SUM(A1)", "\t=1", "\rx", "  =1"])
+def test_csv_text_never_starts_a_formula(text):
+    assert read(Table([text], [[text]])) == [["'" + text]] * 2
+
+
+def test_csv_keeps_numbers_as_numbers_and_other_text_whole():
+    name = 'a, "b"\nc'
+    rows = [[name, Number(-1 / 3, 1, low=-2, high=0.0, paper=5)], ["gap", None]]
+    assert read(Table(["Run", "FVD"], rows)) == [
+        ["Run", "FVD", "FVD low", "FVD high", "FVD paper"],
+        [name, repr(-1 / 3), "-2", "0.0", "5"],
+        ["gap", "", "", "", ""],
+    ]
+
+
+def test_markdown_escapes_markup_and_keeps_one_line_a_row():
+    table = Table(["Run", "FVD"], [["a|b\n<i>*c*_[d](e)", Number(2.5, 1, sd=0.5, best=True)]])
+    assert table.to_markdown().splitlines() == [
+        "| Run | FVD |",
+        "| :-- | --: |",
+        r"| a\|b \<i\>\*c\*\_\[d\](e) | **2.5** ± 0.5 |",
+    ]
+
+
+def test_latex_escapes_commands_and_sets_true_minus_signs():
+    table = Table(["Run", "Δ"], [[r"[1]\input{x} 5% a_b&$#~^--", Number(-2, 0, low=-3, high=1)]])
+    assert table.to_latex().splitlines()[:5] == [
+        r"\begin{tabular}{lr}",
+        r"\toprule",
+        r"Run & $\Delta$ \\",
+        r"\midrule",
+        r"{[}1{]}\textbackslash{}input\{x\} 5\% a\_b\&\$\#\textasciitilde{}\textasciicircum{}-{}-"
+        r" & $-$2 {\scriptsize {[}$-$3, 1{]}} \\",
+    ]
+
+
+def test_the_best_value_is_marked_only_among_rivals():
+    column = [Number(2), None, Number(1)]
+    assert [e and e.best for e in mark_best(column, higher_is_better=False)] == [False, None, True]
+    assert [e and e.best for e in mark_best(column, higher_is_better=True)] == [True, None, False]
+    assert mark_best(column[:2], higher_is_better=True) == column[:2]
+
+
+def test_numbers_show_three_figures_and_tell_zero_from_small():
+    assert [digits_for(v) for v in (3692, 487, 17.6, -5.78, 0.045, 0)] == [0, 0, 1, 2, 4, 2]
+    assert [Number(v, SCIENTIFIC).text for v in (0.0, 1.18e-9)] == ["0", "1.18e-09"]
