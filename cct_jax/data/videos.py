@@ -54,7 +54,7 @@ def find_clips(folder: Path) -> list[Path]:
         folders[:] = sorted(name for name in folders if not is_hidden(name))
         paths = [here / name for name in files if not is_hidden(name)]
         clips += [path for path in paths if _is_clip_file(path)]
-        if _image_sequences(paths):
+        if image_sequences(paths):
             clips.append(here)
     return sorted(clips, key=lambda path: natural_key(path.relative_to(folder).as_posix()))
 
@@ -152,18 +152,19 @@ def _is_clip_file(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES | ARRAY_SUFFIXES
 
 
-def _image_sequences(paths: list[Path]) -> list[list[Path]]:
+def image_sequences(paths: list[Path]) -> list[list[Path]]:
     """Groups of images whose names differ only in their numbers. Thumbnails are left out."""
     videos = {path.stem for path in paths if path.suffix.lower() in VIDEO_SUFFIXES}
     groups = defaultdict(list)
     for path in paths:
-        if path.suffix.lower() in IMAGE_SUFFIXES and path.stem not in videos:
+        is_image = path.suffix.lower() in IMAGE_SUFFIXES and not is_hidden(path.name)
+        if is_image and path.stem not in videos:
             groups[re.sub(r"\d+", "/", path.stem.casefold())].append(path)
     return [group for pattern, group in groups.items() if "/" in pattern and len(group) > 1]
 
 
 def _image_frames(folder: Path) -> Iterator[tuple[Frame, float]]:
-    sequences = _image_sequences([path for path in folder.iterdir() if not is_hidden(path.name)])
+    sequences = image_sequences(list(folder.iterdir()))
     require(sequences, f"{folder} holds no numbered images")
     paths = sorted(itertools.chain(*sequences), key=lambda path: natural_key(path.name))
     numbers: Iterable = zip(*(map(int, re.findall(r"\d+", p.stem)) for p in paths), strict=True)

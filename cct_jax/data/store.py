@@ -1,0 +1,123 @@
+"""The prepared store's format, and reading windows from it.
+
+A clip is cut into blocks of 16 frames, and each block into two compressed records: its even
+frames and its odd frames. A window then decodes little more than the frames it keeps.
+"""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from array_record.python.array_record_module import ArrayRecordReader
+from jaxtyping import Int, UInt8
+from tensorflow_datasets.proto import tf_example_pb2
+
+from cct_jax.data.actions import actions_into
+from cct_jax.data.clips import Batch, Starts, span
+from cct_jax.errors import InputError
+from cct_jax.files import read_json
+
+FORMAT_VERSION = 1
+BLOCK_FRAMES = 16
+RECORDS_PER_SHARD = 2**16
+INDEX_FILE = "clips.json"
+ACTIONS_FILE = "actions.int8"  # one per frame; a window also needs those of the frames it skips
+
+
+class Recording(NamedTuple):
+    """A stored clip, or `length` of its frames from `start` on."""
+
+    name: str
+    split: str  # "test" if the source holds it out, and otherwise "train"
+    digest: str  # of its pixels and actions
+    first_record: int
+    first_action: int
+    length: int
+    start: int = 0
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        index = read_json(folder / INDEX_FILE)
+        self.folder = folder
+        self.resolution: int = index["resolution"]
+        self.has_actions: bool = index["has_actions"]
+        self.skipped: list[str] = index["skipped"]
+        self.recordings = [Recording(*row) for row in index["clips"]]
+        self.actions = np.asarray(np.memmap(folder / ACTIONS_FILE, np.int8, "r"))
+        self._shards = {
+            split: [
+                ArrayRecordReader(str(folder / name), "readahead_buffer_size:0,max_parallelism:0")
+                for name in names
+            ]
+            for split, names in index["shards"].items()
+        }
+
+    def read_record(self, split: str, number: int) -> UInt8[np.ndarray, "time height width 3"]:
+        shard, position = divmod(number, RECORDS_PER_SHARD)
+        try:
+            (record,) = self._shards[split][shard].read([position])
+        except (RuntimeError, IndexError) as error:
+            raise InputError(
+                f"the prepared data in {self.folder} is damaged ({error}); "
+                "delete that folder to prepare it again"
+            ) from error
+        (pixels,) = (
+            tf_example_pb2.Example.FromString(record).features.feature["video"].bytes_list.value
+        )
+        return np.frombuffer(pixels, np.uint8).reshape(-1, self.resolution, self.resolution, 3)
+
+
+class StoredClips:
+    def __init__(self, store: Store, recordings: Sequence[Recording], memory_gb: float = 0) -> None:
+        self.store, self.recordings = store, recordings
+        self.lengths = np.array([recording.length for recording in recordings], np.int64)
+        fits = self.lengths.sum() * store.resolution**2 * 3 <= memory_gb * 1e9
+        self._read_record = functools.cache(store.read_record) if fits else store.read_record
+        self._window_offsets = functools.cache(self._count_windows)
+
+    def describe(self) -> str:
+        if not self.recordings:
+            return "no recordings"
+        low, high, count = self.lengths.min(), self.lengths.max(), len(self.lengths)
+        frames = f"{low:,}" if low == high else f"{low:,} to {high:,}"
+        return f"{count:,} recording{'s' * (count > 1)} of {frames} frames"
+
+    def random_starts(self, rng: np.random.Generator, count: int, frames: int, skip: int) -> Starts:
+        offsets = self._window_offsets(span(frames, skip))
+        windows = rng.integers(offsets[-1], size=count)
+        recordings = np.searchsorted(offsets, windows, side="right") - 1
+        return np.stack([recordings, windows - offsets[recordings]], axis=1)
+
+    def fixed_starts(self, frames: int, skip: int) -> Starts:
+        """Each recording's start, then its middle, its quarters and so on, roomiest first."""
+        found, pieces = [np.zeros((0, 3), np.int64)], 1
+        while (fitting := np.flatnonzero(self.lengths // pieces >= span(frames, skip))).size:
+            new_cuts = np.arange(1, pieces, 2) if pieces > 1 else np.zeros(1, np.int64)
+            recording, cut = (grid.ravel() for grid in np.meshgrid(fitting, new_cuts))
+            length = self.lengths[recording]
+            found.append(np.stack([recording, length * cut // pieces, length // pieces], axis=1))
+            pieces *= 2
+        starts = np.concatenate(found)
+        return starts[np.argsort(-starts[:, 2], kind="stable"), :2]
+
+    def read(self, starts: Starts, frames: int, skip: int) -> Batch:
+        size = self.store.resolution
+        video = np.empty((len(starts), frames, size, size, 3), np.uint8)
+        actions = np.empty((len(starts), frames, skip), np.int32)
+        for row, (index, start) in enumerate(starts.tolist()):
+            recording = self.recordings[index]
+            kept = recording.start + start + skip * np.arange(frames)
+            own_actions = self.store.actions[recording.first_action + recording.start :]
+            actions[row] = actions_into(own_actions, kept - recording.start, skip)
+            records = recording.first_record + kept // BLOCK_FRAMES * 2 + kept % 2
+            positions = kept % BLOCK_FRAMES // 2
+            for number in set(records.tolist()):
+                here = records == number
+                video[row, here] = self._read_record(recording.split, number)[positions[here]]
+        return Batch(video, actions)
+
+    def _count_windows(self, source_frames: int) -> Int[np.ndarray, " recordings+1"]:
+        return np.cumsum(np.r_[0, np.maximum(self.lengths - source_frames + 1, 0)])
