@@ -1,0 +1,138 @@
+"""What was measured on each clip, kept so that scores can be resampled without an extractor."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int
+
+from cct_jax.errors import require, require_choice
+from cct_jax.files import atomic_path
+from cct_jax.metrics.statistics import STATISTICS
+from cct_jax.metrics.table import METRICS
+
+FORMAT = 1
+
+
+class Span(NamedTuple):
+    """Frames `first` to `last` inclusive, counted from 1 after the context."""
+
+    first: int
+    last: int
+
+    @property
+    def length(self) -> int:
+        return self.last - self.first + 1
+
+    def after(self, context: int) -> slice:
+        return slice(context + self.first - 1, context + self.last)
+
+
+def segments(frames: int, length: int) -> list[Span]:
+    return [Span(last - length + 1, last) for last in range(length, frames + 1, length)]
+
+
+SpanName = Literal["whole", "drift"] | int | tuple[int, int] | list[int]
+Measurements = dict[str, dict[Span, np.ndarray]]  # source, then span, to a row per clip
+
+
+@dataclass
+class Features:
+    """Per-clip measurements of one scored set.
+
+    A `span` is "whole", a horizon such as 64, a segment such as (33, 64), or "drift", the last
+    segment minus the first. A `source` is "generated", "floor", or a control of the consistency
+    metrics: "real", "frozen" or "shuffled".
+
+    To compare two runs that were scored on the same real clips (equal `real_digest`):
+
+        indices = statistics.bootstrap_indices(a.clips, 2000)
+        difference = a.statistic("fvd") - b.statistic("fvd")
+        replicates = a.replicates("fvd", "whole", indices) - b.replicates("fvd", "whole", indices)
+        low, high = statistics.interval(difference, replicates, a.clips)
+    """
+
+    clips: int
+    frames: int
+    segment: int
+    real_digest: str
+    metrics: dict[str, Measurements] = field(default_factory=dict)
+
+    def statistic(
+        self,
+        metric: str,
+        span: SpanName = "whole",
+        indices: Int[ArrayLike, "*resamples drawn"] | None = None,
+        source: str = "generated",
+    ) -> Float[np.ndarray, "*resamples"]:
+        """The score of the clips in `indices` (default: all), or one score per row of a matrix.
+
+        A generated clip and its true clip are always drawn together.
+        """
+        if span == "drift":
+            parts = segments(self.frames, self.segment)
+            require(len(parts) > 1, f"drift needs two segments of {self.segment} frames")
+            first, last = (self.statistic(metric, parts[i], indices, source) for i in (0, -1))
+            return last - first
+        indices = np.arange(self.clips) if indices is None else np.asarray(indices)
+        require(
+            indices.shape[-1] > 1 and indices.min() >= 0 and indices.max() < self.clips,
+            f"a resample needs two or more clip indices from 0 to {self.clips - 1}",
+        )
+        rows = indices.reshape(-1, indices.shape[-1])
+        counts = np.stack([np.bincount(row, minlength=self.clips) for row in rows])
+        values = self._measured(metric, span, source).astype(np.float64)
+        scores = STATISTICS[METRICS[metric].statistic](values, counts)
+        return scores.reshape(indices.shape[:-1])[()]
+
+    def replicates(
+        self,
+        metric: str,
+        span: SpanName,
+        indices: Int[np.ndarray, "resamples drawn"],
+        source: str = "generated",
+    ) -> Float[np.ndarray, " resamples"]:
+        """`statistic` of many bootstrap resamples, shifted so that their mean is the plain score.
+
+        Repeated clips inflate FVD and JEDi, each run by its own amount, so the inflation does not
+        cancel in a difference between runs or segments. The shift removes it.
+        """
+        scores = self.statistic(metric, span, indices, source)
+        return scores - scores.mean() + self.statistic(metric, span, source=source)
+
+    def save(self, path: Path) -> None:
+        arrays = {
+            f"{metric}/{source}/{span.first}/{span.last}": values
+            for metric, sources in self.metrics.items()
+            for source, spans in sources.items()
+            for span, values in spans.items()
+        }
+        header = {name: value for name, value in vars(self).items() if name != "metrics"}
+        with atomic_path(path) as scratch, scratch.open("wb") as file:
+            np.savez(file, allow_pickle=False, format=FORMAT, **header, **arrays)
+
+    def _measured(self, metric: str, span: SpanName, source: str) -> np.ndarray:
+        require_choice("metric", metric, self.metrics)
+        require_choice("source", source, self.metrics[metric])
+        spans = self.metrics[metric][source]
+        last = self.frames if span == "whole" else span
+        key = Span(*last) if isinstance(last, tuple | list) else Span(1, int(last))
+        require(key in spans, f"{metric} was not measured on frames {key.first} to {key.last}")
+        return spans[key]
+
+
+def load_features(path: Path | str) -> Features:
+    """Reads what `score(..., features_path=path)` wrote. `Features` shows how to resample it."""
+    with np.load(path) as stored:
+        require(
+            stored.get("format") == FORMAT,
+            f"{path} does not hold features in format {FORMAT}; score the clips again",
+        )
+        header = ("clips", "frames", "segment", "real_digest")
+        features = Features(*(stored[name].item() for name in header))
+        for key in (key for key in stored if "/" in key):
+            metric, source, first, last = key.split("/")
+            spans = features.metrics.setdefault(metric, {}).setdefault(source, {})
+            spans[Span(int(first), int(last))] = stored[key]
+    return features

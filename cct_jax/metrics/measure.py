@@ -1,0 +1,160 @@
+"""Turns sets of clips into a measurement per clip, for each span of frames that is scored."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from cct_jax.errors import CctError, require
+from cct_jax.files import atomic_path, cache_dir, digest
+from cct_jax.metrics import batching, temporal, weights
+from cct_jax.metrics.clips import Clips
+from cct_jax.metrics.config import EvalConfig
+from cct_jax.metrics.extractors import Extractor
+from cct_jax.metrics.features import Measurements, Span, segments
+
+CACHE_FORMAT = 1  # raise it when a change to any extractor changes its output
+Curves = dict[str, np.ndarray]  # source to [clips, time]
+
+
+@dataclass
+class Job:
+    """One extractor at work on the clips being scored."""
+
+    extractor: Extractor
+    candidates: dict[str, Clips]  # "generated", and "floor" if there are reference clips
+    real: Clips
+    context: int
+    config: EvalConfig
+    _results: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def frames(self) -> int:
+        return self.real.shape[0] - self.context
+
+    def spans(self, metric: str, min_frames: int = 1) -> list[Span]:
+        """The whole rollout, and each horizon and segment that fits it and suits the metric."""
+        height, width = self.real.shape[1:3]
+        size = self.extractor.min_size
+        require(
+            min(height, width) >= size,
+            f"{metric} needs frames of at least {size}x{size}; these are {width}x{height}",
+        )
+        require(
+            self.frames >= min_frames,
+            f"{metric} needs at least {min_frames} frames after the context; "
+            f"these clips have {self.frames}",
+        )
+        ends = [last for last in (*self.config.horizons, self.frames) if last <= self.frames]
+        spans = {Span(1, last) for last in ends} | {*segments(self.frames, self.config.segment)}
+        return sorted((s for s in spans if s.length >= min_frames), key=lambda s: (s.length, s))
+
+    @functools.cached_property
+    def weights(self) -> weights.Weights:
+        return weights.obtain(self.extractor)
+
+    @functools.cached_property
+    def _params(self) -> Any:
+        return batching.replicate(self.weights.load())
+
+    def run(self, videos: Iterable[np.ndarray], count: int) -> np.ndarray:
+        name, module = self.extractor.name, self.extractor.module
+        output = batching.run(module, self._params, videos, count, self.config.batch_frames, name)
+        if not np.isfinite(output).all():
+            raise CctError(f"{name} gave NaN or infinite features; are its weights damaged?")
+        return output
+
+    def embed(self, clips: Clips, windows: list[slice]) -> np.ndarray:
+        """Features [clips, windows, dim]. Those of real clips are kept on disk, by content."""
+        source = [self.extractor.name, self.extractor.preprocessing, self.weights.sha256]
+        key = digest([CACHE_FORMAT, source, clips.digest, [(w.start, w.stop) for w in windows]])
+        path = cache_dir("features") / f"{self.extractor.name}-{key}.npy"
+        if key not in self._results:
+            with contextlib.suppress(OSError, ValueError, EOFError):  # absent or damaged
+                self._results[key] = np.load(path)
+        if key not in self._results:
+            videos = (clip[window] for clip in clips for window in windows)
+            output = self.run(videos, len(clips) * len(windows))
+            self._results[key] = output.reshape(len(clips), len(windows), -1)
+            if clips is not self.candidates["generated"]:
+                # A full or read-only cache must not cost the scores.
+                with contextlib.suppress(OSError), atomic_path(path) as scratch:
+                    np.save(scratch, self._results[key])
+        return self._results[key]
+
+
+def whole_clips(job: Job, metric: str) -> tuple[Measurements, Curves]:
+    """One feature vector for each span of each clip, beside that of the true clip."""
+    measured: Measurements = {source: {} for source in job.candidates}
+    spans = job.spans(metric, job.extractor.min_frames)
+    for _, group in itertools.groupby(spans, lambda span: span.length):
+        alike = list(group)
+        windows = [span.after(job.context) for span in alike]
+        real = job.embed(job.real, windows)
+        for source, clips in job.candidates.items():
+            pairs = np.stack([job.embed(clips, windows), real], axis=2)
+            measured[source] |= dict(zip(alike, pairs.swapaxes(0, 1), strict=True))
+    return measured, {}
+
+
+def frame_pairs(job: Job, metric: str) -> tuple[Measurements, Curves]:
+    """A distance between each frame and the true one, averaged over each span."""
+    spans, curves = job.spans(metric), {}
+    for source, clips in job.candidates.items():
+        pairs = (
+            pair
+            for both in zip(clips, job.real, strict=True)
+            for pair in np.stack(both, axis=1)[job.context :]
+        )
+        curves[source] = job.run(pairs, len(clips) * job.frames).reshape(len(clips), job.frames)
+    return {
+        source: {span: values[:, span.after(0)].mean(1, dtype=np.float64) for span in spans}
+        for source, values in curves.items()
+    }, curves
+
+
+def frame_features(job: Job, metric: str) -> tuple[Measurements, Curves]:
+    """A consistency metric of the rollout, and of real, frozen and shuffled clips."""
+    context, spans = job.context, job.spans(metric, temporal.MIN_FRAMES)
+    require(
+        context or metric != "identity", "identity compares with the context, and the context is 0"
+    )
+    each_frame = [slice(i, i + 1) for i in range(context + job.frames)]
+    real = np.asarray(temporal.unit(job.embed(job.real, each_frame)))
+    generated = job.embed(job.candidates["generated"], each_frame[context:])
+    truth, anchor = real[:, context:], real[:, : max(context, 1)]
+    order = np.random.default_rng(0).random(truth.shape[:2]).argsort(1)
+    sources = {
+        "generated": np.asarray(temporal.unit(generated)),
+        "real": truth,
+        "frozen": np.broadcast_to(anchor[:, -1:], truth.shape),
+        "shuffled": np.take_along_axis(truth, order[..., None], axis=1),
+    }
+    reference = anchor.mean(1)
+
+    def per_clip(frames: np.ndarray, span: Span) -> np.ndarray:
+        window = span.after(0)
+        return np.asarray(_consistency(frames[:, window], reference, truth[:, window])[metric])
+
+    profile = {
+        "consistency": temporal.adjacent_similarity,
+        "identity": lambda frames: temporal.identity_profile(frames, reference),
+        "trajectory": lambda frames: temporal.cosine(frames, truth),
+    }.get(metric)
+    measured = {name: {s: per_clip(frames, s) for s in spans} for name, frames in sources.items()}
+    curves = {name: np.asarray(profile(frames)) for name, frames in sources.items() if profile}
+    return measured, curves
+
+
+_consistency = jax.jit(temporal.all_metrics)
+
+KINDS: dict[str, Callable[[Job, str], tuple[Measurements, Curves]]] = {
+    "clips": whole_clips,
+    "pairs": frame_pairs,
+    "frames": frame_features,
+}

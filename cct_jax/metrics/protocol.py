@@ -1,0 +1,164 @@
+"""Scores rollouts against their true clips: whole, at each horizon, and segment by segment."""
+
+import functools
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cct_jax.errors import CctError, require, require_range
+from cct_jax.metrics import curves, statistics, weights
+from cct_jax.metrics.clips import Clips, require_comparable, require_disjoint, require_paired
+from cct_jax.metrics.config import EvalConfig
+from cct_jax.metrics.extractors import extractor_for
+from cct_jax.metrics.features import Features, Span, load_features, segments
+from cct_jax.metrics.measure import KINDS, Job
+from cct_jax.metrics.summary import summary
+from cct_jax.metrics.table import METRICS
+
+__all__ = ["Features", "load_features", "missing_weights", "score", "summary"]
+
+FORMAT = 1
+NO_REFERENCE = "no reference was given: a second set of real clips, as many as were scored"
+
+
+def score(
+    generated: Any,
+    real: Any,
+    *,
+    context: int = 0,
+    config: EvalConfig = EvalConfig(),  # noqa: B008 (it is frozen)
+    reference: Any = None,
+    features_path: Path | None = None,
+) -> dict[str, Any]:
+    """Scores each generated clip against the real clip in the same place.
+
+    `generated`, `real` and `reference` are folders, arrays [clips, time, height, width, 3] or lazy
+    sequences of clips. The first `context` frames of each clip are left out. `reference` holds
+    other real clips; scored in place of the generated ones, they give each metric's floor.
+    `features_path` receives the per-clip measurements, for `load_features`.
+
+    The result is ready for JSON. With E for {"value": x, "interval": [low, high]}:
+
+        metric:   E, plus "horizons": {"32": E}, "segments": [{"frames": [1, 32], **E}], "drift": E,
+                  "floor": all of those again, "better", "extractor", "weights_sha256", ...
+                  The consistency metrics have "controls": {"real", "frozen", "shuffled"}, each
+                  like a floor, in place of one.
+        curves:   {name: {"frames": [1, 2, ...], source: {"value": [], "low": [], "high": []}}}
+                  for motion, colour_shift, contrast, and the metrics that are means over frames
+        protocol: clips, frames, context, resolution and the settings
+
+    A metric, floor or drift that could not be computed is {"value": None, "reason": "..."}.
+    """
+    generated, real = _clips(generated, "generated"), _clips(real, "real")
+    require_comparable(generated, real)
+    require_paired(generated, real)
+    candidates = {"generated": generated}
+    if reference is not None:
+        candidates["floor"] = _clips(reference, "reference")
+        require_comparable(candidates["floor"], real)
+        require_disjoint(candidates["floor"], real)
+    length, height, width, _ = real.shape
+    require_range("context", context, 0)
+    require(context < length, f"context is {context}, which leaves none of the {length} frames")
+
+    features = Features(len(real), length - context, config.segment, real.digest)
+    scores: dict[str, Any] = dict.fromkeys(config.metrics)
+    lines = curves.appearance({"generated": generated, "real": real}, context)
+    # Metrics that share an extractor share its features, and one network is loaded at a time.
+    by_extractor = sorted(scores, key=lambda name: METRICS[name].extractor)
+    for _, names in itertools.groupby(by_extractor, lambda name: METRICS[name].extractor):
+        job = None
+        for name in names:
+            job = job or Job(extractor_for(name, config), candidates, real, context, config)
+            try:
+                features.metrics[name], per_frame = KINDS[METRICS[name].kind](job, name)
+            except CctError as error:
+                scores[name] = _absent(str(error))
+                continue
+            scores[name] = _report(features, name, job)
+            if per_frame and METRICS[name].statistic == "mean":
+                lines[name] = curves.curve(per_frame, features.frames)
+    if features_path is not None:
+        features.save(Path(features_path))
+    protocol = {
+        "format": FORMAT,
+        "clips": features.clips,
+        "frames": features.frames,
+        "context": int(context),
+        "resolution": [height, width],
+        "horizons": list(config.horizons),
+        "segment": config.segment,
+        "confidence": statistics.CONFIDENCE,
+        "resamples": config.resamples,
+        "generated_digest": generated.digest,
+        "real_digest": real.digest,
+    }
+    return {**scores, "curves": lines, "protocol": protocol}
+
+
+def missing_weights(config: EvalConfig) -> dict[str, str]:
+    """Downloads and converts the weights that the metrics need; gives the reason for each lack."""
+
+    @functools.cache
+    def reason(extractor: Any) -> str:
+        try:
+            weights.obtain(extractor)
+        except CctError as error:
+            return str(error)
+        return ""
+
+    reasons = {name: reason(extractor_for(name, config)) for name in config.metrics}
+    return {name: text for name, text in reasons.items() if text}
+
+
+def _clips(source: Any, name: str) -> Clips:
+    return source if isinstance(source, Clips) else Clips(source, name)
+
+
+def _absent(reason: str) -> dict[str, Any]:
+    return {"value": None, "reason": reason}
+
+
+def _report(features: Features, name: str, job: Job) -> dict[str, Any]:
+    blocks = {s: _estimates(features, name, s, job.config) for s in features.metrics[name]}
+    report = blocks.pop("generated")
+    if METRICS[name].kind == "frames":
+        report["controls"] = blocks
+    else:
+        report["floor"] = blocks.get("floor", _absent(NO_REFERENCE))
+    return report | {
+        "better": METRICS[name].better,
+        "extractor": job.extractor.name,
+        "preprocessing": job.extractor.preprocessing,
+        "weights_sha256": job.weights.sha256,
+        "weight_files": job.weights.files,
+    }
+
+
+def _estimates(features: Features, name: str, source: str, config: EvalConfig) -> dict[str, Any]:
+    # The first row is the plain sample. Every span uses the same draws, so drift is paired.
+    draws = statistics.bootstrap_indices(features.clips, config.resamples)
+    indices = np.vstack([np.arange(features.clips), draws])
+    spans = features.metrics[name][source]
+    scores = {span: features.statistic(name, span, indices, source) for span in spans}
+
+    def estimate(values: np.ndarray, bounds: tuple = METRICS[name].bounds) -> dict[str, Any]:
+        ends = statistics.interval(values[0], values[1:], features.clips)
+        value, *interval = np.clip([values[0], *ends], *bounds).tolist()
+        return {"value": value, "interval": interval}
+
+    horizons = [Span(1, last) for last in sorted(config.horizons) if Span(1, last) in spans]
+    parts = [span for span in segments(features.frames, config.segment) if span in spans]
+    if len(parts) > 1:
+        drift = estimate(scores[parts[-1]] - scores[parts[0]], (-np.inf, np.inf))
+    elif features.frames < 2 * config.segment:
+        drift = _absent(f"drift needs two segments of {config.segment} frames")
+    else:
+        drift = _absent(f"segments of {config.segment} frames are too short for {name}")
+    return estimate(scores[Span(1, features.frames)]) | {
+        "horizons": {str(span.last): estimate(scores[span]) for span in horizons},
+        "segments": [{"frames": list(span), **estimate(scores[span])} for span in parts],
+        "drift": drift,
+    }

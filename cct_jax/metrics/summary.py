@@ -1,0 +1,63 @@
+"""Scores as a table for the terminal."""
+
+import math
+from typing import Any
+
+from cct_jax.metrics.table import METRICS
+
+
+def summary(scores: dict[str, Any]) -> str:
+    """A row per metric and per floor or control, a column per horizon and segment."""
+    protocol = scores["protocol"]
+    metrics = {name: entry for name, entry in scores.items() if name in METRICS}
+    rows: list[tuple[str, dict[str, str]]] = []
+    notes: dict[str, list[str]] = {}
+    for name, entry in metrics.items():
+        if entry["value"] is None:
+            notes.setdefault(f"not computed: {entry['reason']}", []).append(name)
+            continue
+        beside = entry.get("controls") or {"floor": entry["floor"]}
+        scale = max(abs(block["value"] or 0) for block in (entry, *beside.values()))
+        decimals = min(6, max(1, 3 - math.floor(math.log10(scale)))) if scale else 3
+        rows.append((name, _cells(entry, decimals, protocol["frames"])))
+        for source, block in beside.items():
+            if block["value"] is None:
+                notes.setdefault(f"absent: {block['reason']}", ["floor"])
+            else:
+                rows.append((f"  {source}", _cells(block, decimals, protocol["frames"])))
+    height, width = protocol["resolution"]
+    title = (
+        f"{protocol['clips']} clips of {width}x{height}; {protocol['frames']} frames scored after "
+        f"{protocol['context']} of context; {protocol['confidence']:.0%} intervals over clips"
+    )
+    footer = [f"{', '.join(names)} {note}" for note, names in notes.items()]
+    return "\n".join([title, *_table(rows), *footer])
+
+
+def _cells(block: dict[str, Any], decimals: int, frames: int) -> dict[str, str]:
+    def with_interval(estimate: dict[str, Any], sign: str = "") -> str:
+        value, low, high = (
+            f"{x:{sign}z.{decimals}f}" for x in (estimate["value"], *estimate["interval"])
+        )
+        return f"{value} [{low}, {high}]"
+
+    spans = [(1, int(last), estimate) for last, estimate in block["horizons"].items()]
+    spans += [(*estimate["frames"], estimate) for estimate in block["segments"]]
+    cells = {f"{first}-{last}": f"{e['value']:z.{decimals}f}" for first, last, e in spans}
+    cells.pop(f"1-{frames}", None)
+    if block["drift"]["value"] is not None:
+        cells["drift"] = with_interval(block["drift"], "+")
+    return {f"frames 1-{frames}": with_interval(block), **cells}
+
+
+def _table(rows: list[tuple[str, dict[str, str]]]) -> list[str]:
+    if not rows:
+        return []
+    fullest = sorted((cells for _, cells in rows), key=len, reverse=True)
+    columns = list(dict.fromkeys(column for cells in fullest for column in cells))
+    grid = [["", *columns]] + [[name, *(cells.get(c, "") for c in columns)] for name, cells in rows]
+    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+    return [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+        for name, *cells in grid
+    ]

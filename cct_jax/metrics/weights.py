@@ -1,0 +1,127 @@
+"""Finds an extractor's weights, converts and checks them once, and keeps the result."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors.numpy
+from filelock import FileLock
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from cct_jax.errors import CctError, InputError, require
+from cct_jax.files import atomic_path, cache_dir, digest
+from cct_jax.metrics import batching
+from cct_jax.metrics.downloads import download, file_sha256
+from cct_jax.metrics.extractors import Extractor, Tensors, WeightFile
+from cct_jax.tensor_files import read_tensors
+
+FORMAT = 1
+SELF_TEST_TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True)
+class Weights:
+    path: Path | None = None  # None for an extractor without weights
+    sha256: str | None = None  # of the converted parameters
+    files: dict[str, str] = field(default_factory=dict)  # what they came from: name to SHA-256
+
+    def load(self) -> dict[str, Any]:
+        return unflatten_dict(safetensors.numpy.load_file(self.path), sep="/") if self.path else {}
+
+
+def obtain(extractor: Extractor) -> Weights:
+    """The extractor's converted weights, or a `CctError` that says why they cannot be had."""
+    if not extractor.files:
+        return Weights()
+    try:
+        named = [_named_file(file) for file in extractor.files]
+        origins = [
+            (str(path), path.stat().st_size, path.stat().st_mtime_ns) if path else file.sources
+            for path, file in zip(named, extractor.files, strict=True)
+        ]
+        path = cache_dir("weights") / f"{extractor.name}-{digest([FORMAT, origins])}.safetensors"
+        if kept := _read_header(path):
+            return kept
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):  # runs of a study start together
+            if not _read_header(path):
+                files = zip(named, extractor.files, strict=True)
+                _convert(extractor, [own or download(file) for own, file in files], path)
+    except OSError as error:
+        raise CctError(f"cannot prepare the {extractor.name} weights: {error}") from error
+    return obtain(extractor)
+
+
+def parameter_shapes(extractor: Extractor) -> dict[str, tuple[int, ...]]:
+    shape = (1, max(2, extractor.min_frames), extractor.min_size, extractor.min_size, 3)
+    videos = jax.ShapeDtypeStruct(shape, np.uint8)
+    params = jax.eval_shape(extractor.module.init, jax.random.key(0), videos)["params"]
+    return {name: value.shape for name, value in flatten_dict(params, sep="/").items()}
+
+
+def to_parameters(extractor: Extractor, tensors: Tensors) -> dict[str, np.ndarray]:
+    """Converts strictly: every parameter must be there, finite, and of the right shape."""
+    try:
+        converted = extractor.convert(tensors)
+    except KeyError as error:
+        raise InputError(f"it has no tensor {error}") from error
+    except ValueError as error:
+        raise InputError(f"its tensors do not fit ({error})") from error
+    params = {name: np.ascontiguousarray(value, np.float32) for name, value in converted.items()}
+    expected = parameter_shapes(extractor)
+    for name in sorted(expected.keys() | params.keys()):
+        shape = params[name].shape if name in params else None
+        require(shape == expected.get(name), f"{name} has shape {shape}, not {expected.get(name)}")
+        require(np.isfinite(params[name]).all(), f"{name} holds NaN or infinite values")
+    return params
+
+
+def _convert(extractor: Extractor, sources: list[Path], path: Path) -> None:
+    sources = list(dict.fromkeys(sources))
+    tensors = {name: value for file in sources for name, value in read_tensors(file).items()}
+    try:
+        params = to_parameters(extractor, tensors)
+        _self_test(extractor, params)
+    except InputError as error:
+        files = " with ".join(map(str, sources))
+        raise InputError(f"{files} is not the {extractor.name} weights: {error}") from error
+    content = hashlib.sha256()
+    for name in sorted(params):
+        content.update(params[name].data)
+    header = {f"file:{file.name}": file_sha256(file) for file in sources}
+    header |= {"format": str(FORMAT), "sha256": content.hexdigest()}
+    with atomic_path(path) as scratch:
+        safetensors.numpy.save_file(params, scratch, header)
+
+
+def _self_test(extractor: Extractor, params: Tensors) -> None:
+    if test := extractor.self_test:
+        videos, tree = test.videos(), batching.replicate(unflatten_dict(params, sep="/"))
+        output = batching.run(test.module or extractor.module, tree, videos, len(videos), 1)
+        value = test.reduce(output.astype(np.float64))
+        require(
+            abs(value / test.expected - 1) <= SELF_TEST_TOLERANCE,
+            f"the black and white self-test gives {value:.7g} instead of {test.expected}",
+        )
+
+
+def _named_file(file: WeightFile) -> Path | None:
+    if not (setting := os.environ.get("CCT_WEIGHTS_DIR")):
+        return None
+    folder = Path(setting).expanduser().absolute()
+    require(folder.is_dir(), f"CCT_WEIGHTS_DIR is {folder}, which is not a folder")
+    return next((folder / name for name in file.names if (folder / name).is_file()), None)
+
+
+def _read_header(path: Path) -> Weights | None:
+    try:
+        with safetensors.safe_open(path, "numpy") as stored:
+            header = stored.metadata()
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return None
+    files = {key[5:]: header[key] for key in sorted(header) if key.startswith("file:")}
+    return Weights(path, header["sha256"], files)
