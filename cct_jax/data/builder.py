@@ -113,7 +113,7 @@ class CctClips(tfds.core.dataset_builder.FileReaderBuilder):
     _log_download_done = _log_download_bytes
 
     def _try_encode(self, clip: SourceClip, scratch: Path) -> _Encoded | str:
-        spool = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=scratch)  # noqa: SIM115
+        spool = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch))  # noqa: SIM115
         try:
             return _encode(clip, self._resolution, spool)
         except InputError as error:

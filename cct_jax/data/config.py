@@ -15,6 +15,7 @@ class DataConfig:
     context: int = 4
     max_clips: int = 0  # prepare only the first clips of each split; 0 is all
     held_out_fraction: float = 0.1  # for sources without a held-out split of their own
+    video_key: str = ""  # which feature, if a TFDS dataset has several videos
     memory_gb: float = 1.0  # training frames that fit in this are decoded once and kept
 
     def __post_init__(self) -> None:

@@ -1,18 +1,19 @@
-"""Any prepared TFDS dataset with a video feature, read without TensorFlow."""
+"""Any prepared TFDS dataset with a video feature.
+
+The metadata is read as JSON, because TFDS cannot load a `Video` feature without TensorFlow.
+"""
 
 import functools
 import io
 import itertools
 import struct
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import tensorflow_datasets as tfds
 from array_record.python.array_record_data_source import ArrayRecordDataSource
 from google.protobuf.message import DecodeError
 from PIL import Image
-from tensorflow_datasets.core import read_only_builder
 from tensorflow_datasets.proto import tf_example_pb2
 
 from cct_jax.data.builder import SourceClip
@@ -21,76 +22,102 @@ from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import DATASETS
 from cct_jax.data.prepare import open_prepared, stamp_files
 from cct_jax.data.splits import SPLIT_NAMES, named_split
-from cct_jax.data.videos import READ_ERRORS, Frame, as_uint8_video, fit_square, image_pixels
+from cct_jax.data.videos import (
+    READ_ERRORS,
+    Frame,
+    as_uint8_video,
+    fit_square,
+    image_pixels,
+    natural_key,
+)
 from cct_jax.errors import InputError, require, require_choice
+from cct_jax.files import read_json
+
+Decoder = Callable[[bytes], Iterable[Frame]]
 
 
 def open_tfds(config: DataConfig) -> Dataset:
-    builder = _find(config)
-    key = _video_key(builder.info.features, config.name)
-    file_format = getattr(builder.info.file_format, "value", "tfrecord")
+    folder = _find(config)
+    info = read_json(folder / "dataset_info.json")
+    file_format = info.get("fileFormat", "tfrecord")
     require_choice(f"the file format of {config.name}", file_format, READERS)
-    splits = [split for split in builder.info.splits if split in SPLIT_NAMES] or builder.info.splits
-    files = {split: list(map(Path, builder.info.splits[split].filepaths)) for split in splits}
-    for path in itertools.chain(*files.values()):
-        require(path.exists(), f"{path} is missing from the TFDS dataset {config.name}")
+
+    decoders = dict(_video_features(read_json(folder / "features.json")))
+    require(decoders, f"{folder / 'features.json'} describes no video feature")
+    key = config.video_key or (next(iter(decoders)) if len(decoders) == 1 else "")
+    require_choice("data.video_key", key, decoders)
+
+    files, splits = {}, info.get("splits", [])
+    for split in [split for split in splits if split["name"] in SPLIT_NAMES] or splits:
+        paths = files[split["name"]] = sorted(folder.glob(f"*-{split['name']}.{file_format}-*"))
+        require(
+            len(paths) == len(split["shardLengths"]),
+            f"{folder} has {len(paths)} of the {len(split['shardLengths'])} {split['name']} shards",
+        )
 
     def source(scratch: Path) -> Generator[SourceClip, None, None]:
         for split, paths in files.items():
             records = itertools.chain.from_iterable(map(READERS[file_format], paths))
             for number, record in enumerate(itertools.islice(records, config.max_clips or None)):
                 name = f"{split}/{number}"
-                frames = functools.partial(_frames, builder.info.features, key, record, name)
+                frames = functools.partial(_frames, decoders[key], record, name)
                 yield SourceClip(name, named_split([split]), frames)
 
     stamp = stamp_files(itertools.chain(*files.values()))
-    return open_prepared(config, str(Path(builder.data_dir).resolve()), stamp, source)
+    return open_prepared(config, f"{folder} ({key})", stamp, source)
 
 
-def _find(config: DataConfig) -> Any:
-    root = Path(config.path).expanduser() if config.path else None
-    if root and (root / "dataset_info.json").exists():
-        return tfds.builder_from_directory(root)
-    try:
-        return read_only_builder.builder_from_files(config.name, data_dir=root)
-    except ValueError as error:
-        raise InputError(
-            f"data.name is {config.name!r}; choose from {', '.join(DATASETS)}, or name a TFDS "
-            f"dataset already prepared in {root or 'TFDS_DATA_DIR'} (data.path sets the folder)"
-        ) from error
-
-
-def _video_key(features: Any, name: str) -> str:
-    """The only top-level feature shaped like a video, or of several the one named `video`."""
-    keys = [
-        key
-        for key, feature in features.items()
-        if isinstance(feature.shape, tuple) and len(feature.shape) == 4
-    ]
+def _find(config: DataConfig) -> Path:
+    """The folder of `name[/config][:version]`, by default its newest version."""
+    root = Path(config.path or tfds.core.constants.get_default_data_dir()).expanduser().resolve()
+    if (root / "features.json").exists():
+        return root
+    name, _, version = config.name.partition(":")
+    pattern = f"{version or '*.*.*[0-9]'}/features.json"
+    found = [*(root / name).glob(pattern), *(root / name).glob(f"*/{pattern}")] if name else []
     require(
-        len(keys) == 1 or "video" in keys,
-        f"{name} needs one feature of shape [time, height, width, channels], or one named "
-        f"'video'; it has {len(keys)} among {', '.join(features)}",
+        found,
+        f"data.name is {config.name!r}; choose from {', '.join(DATASETS)}, or name a TFDS "
+        f"dataset already prepared in {root} (data.path sets the folder)",
     )
-    return "video" if "video" in keys else keys[0]
+    variants = sorted({f"{name}/{path.parent.parent.name}" for path in found})
+    require(len(variants) == 1, f"data.name is {name!r}; choose from {', '.join(variants)}")
+    return max((path.parent for path in found), key=natural_key)
 
 
-def _frames(features: Any, key: str, record: bytes, name: str, resolution: int) -> Iterator[Frame]:
-    feature = features[key]
+def _video_features(spec: dict, key: str = "", depth: int = 0) -> Iterator[tuple[str, Decoder]]:
+    """The features, inside `depth` sequences, that come to [time, height, width, channels]."""
+    for name, inner in spec.get("featuresDict", {}).get("features", {}).items():
+        yield from _video_features(inner, f"{key}/{name}".lstrip("/"), depth)
+    if "sequence" in spec:
+        yield from _video_features(spec["sequence"]["feature"], key, depth + 1)
+    elif ("video" in spec and depth == 0) or ("image" in spec and depth == 1):
+        yield key, functools.partial(_decode_images, key)
+    elif (
+        depth <= 1
+        and depth + len(spec.get("tensor", {}).get("shape", {}).get("dimensions", [])) == 4
+    ):
+        tensor = tfds.features.FeatureConnector.from_json(spec)
+        features = {key: tfds.features.Sequence(tensor) if depth else tensor}
+        yield key, functools.partial(_decode_tensor, key, tfds.features.FeaturesDict(features))
+
+
+def _decode_images(key: str, record: bytes) -> Iterable[Frame]:
+    images = tf_example_pb2.Example.FromString(record).features.feature[key].bytes_list.value
+    return (image_pixels(Image.open(io.BytesIO(image))) for image in images)
+
+
+def _decode_tensor(
+    key: str, features: tfds.features.FeaturesDict, record: bytes
+) -> Iterable[Frame]:
+    return as_uint8_video(features.deserialize_example_np(record)[key], key)
+
+
+def _frames(decode: Decoder, record: bytes, name: str, resolution: int) -> Iterator[Frame]:
     try:
-        if isinstance(getattr(feature, "feature", None), tfds.features.Image):
-            images = (
-                tf_example_pb2.Example.FromString(record).features.feature[key].bytes_list.value
-            )
-            video: Any = [image_pixels(Image.open(io.BytesIO(image))) for image in images]
-        else:
-            example = tfds.features.FeaturesDict({key: feature}).deserialize_example_np(record)
-            video = as_uint8_video(example[key], name)
-    except InputError:
-        raise
+        yield from (fit_square(frame, resolution) for frame in decode(record))
     except (*READ_ERRORS, DecodeError) as error:
-        raise InputError(f"{name} is corrupt: {error}") from error
-    return (fit_square(frame, resolution) for frame in video)
+        raise InputError(f"{name} cannot be read: {error}") from error
 
 
 def _array_records(path: Path) -> Iterator[bytes]:

@@ -73,12 +73,10 @@ def read_clip(
 def stream_clip(path: Path, resolution: int | None = None) -> Generator[Frame, None, None]:
     """`read_clip` a frame at a time, for recordings too long to hold."""
     require(path.exists(), f"{path} does not exist")
-    if path.is_dir():
-        decode = _image_frames
-    else:
-        decode = _array_frames if path.suffix.lower() in ARRAY_SUFFIXES else _video_frames
+    file_frames = _array_frames if path.suffix.lower() in ARRAY_SUFFIXES else _video_frames
+    frames = _image_frames(path) if path.is_dir() else file_frames(path)
     try:
-        for frame, pixel_aspect in decode(path):
+        for frame, pixel_aspect in frames:
             yield frame if resolution is None else fit_square(frame, resolution, pixel_aspect)
     except InputError:
         raise

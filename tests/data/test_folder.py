@@ -1,0 +1,158 @@
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from cct_jax.data import builder, folder
+from cct_jax.data.config import DataConfig
+from cct_jax.data.datasets import open_dataset
+from cct_jax.data.videos import read_clip
+from cct_jax.data.windows import held_out_clips, train_batches
+from cct_jax.errors import InputError
+from tests.data.helpers import labelled, labels, save_images, save_npy, save_video, whole_clips
+
+
+def open_folder(path, **changes):
+    settings = {"resolution": 4, "window": 3, "context": 1} | changes
+    return open_dataset(DataConfig("folder", str(path), **settings))
+
+
+def frames_of(clips):
+    return {tuple(label) for video, _ in whole_clips(clips) for label in labels(video).tolist()}
+
+
+def fill(path, numbers, frames=8):
+    for number in numbers:
+        save_npy(path / f"clip {number}.npy", labelled(number, frames))
+    return path
+
+
+def test_adding_files_moves_no_frame_and_none_is_on_both_sides(tmp_path):
+    fill(tmp_path, [200], frames=4000)
+    before = open_folder(fill(tmp_path, range(40)))
+    after = open_folder(fill(tmp_path, range(40, 150)))
+    train, held_out = frames_of(after.train), frames_of(after.held_out)
+    assert frames_of(before.train) < train and frames_of(before.held_out) < held_out
+    assert not train & held_out and len(train | held_out) == 150 * 8 + 4000
+    assert {t for clip, t in held_out if clip == 200} == set(range(3600, 4000))
+    assert 5 <= len(after.held_out.lengths) <= 28
+
+
+def test_one_recording_is_cut_in_time(tmp_path):
+    save_npy(tmp_path / "only.npy", labelled(1, 132))
+    save_npy(tmp_path / "stray.npy", labelled(2, 2))
+    dataset = open_folder(tmp_path)
+    assert frames_of(dataset.held_out) == {(1, t) for t in range(66, 132)}
+    assert frames_of(dataset.train) == {(1, t) for t in range(66)} | {(2, 0), (2, 1)}
+    assert not dataset.has_actions
+
+
+def test_a_copy_of_a_clip_cannot_leak_into_the_other_side(tmp_path, caplog):
+    clean = open_folder(fill(tmp_path, range(30)))
+    fill(tmp_path / "backup", range(30))
+    assert open_folder(tmp_path).fingerprint == clean.fingerprint
+    assert "30 exact copies" in caplog.text
+
+
+def test_the_users_own_split_is_kept_and_limited(tmp_path):
+    fill(tmp_path / "Training/test", range(5))
+    fill(tmp_path / "nested/VAL", range(5, 9))
+    dataset = open_folder(tmp_path, max_clips=3)
+    assert {clip for clip, _ in frames_of(dataset.train)} == {0, 1, 2}
+    assert {clip for clip, _ in frames_of(dataset.held_out)} == {5, 6, 7}
+
+
+def test_the_fingerprint_follows_the_clips_not_their_files(tmp_path):
+    original = open_folder(fill(tmp_path / "a", range(20))).fingerprint
+    other = shutil.copytree(tmp_path / "a", tmp_path / "elsewhere é")
+    (other / "clip 3.npy").unlink(), (other / "clip 4.npy").unlink()
+    save_images(other / "clip 3", labelled(3, 8, size=10))
+    save_video(other / "clip 4.MOV", labelled(4, 8))
+    (other / "._clip 5.npy").write_bytes(b"junk")
+    assert open_folder(other).fingerprint == original
+
+    times = (other / "clip 5.npy").stat()
+    save_npy(other / "clip 5.npy", labelled(99, 8))
+    os.utime(other / "clip 5.npy", ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert open_folder(other).fingerprint != original
+
+
+def test_bad_clips_are_named_counted_and_skipped_on_every_open(tmp_path, caplog):
+    fill(tmp_path / "train", [0]), fill(tmp_path / "test", [1]), fill(tmp_path / "train", [2], 4)
+    (tmp_path / "broken.mp4").write_bytes(b"not a video")
+    for _ in range(2):
+        caplog.clear()
+        open_folder(tmp_path)
+        assert "1 unreadable" in caplog.text and "broken.mp4" in caplog.text
+        assert "1 clip(s) shorter" in caplog.text and "clip 2.npy" in caplog.text
+    with pytest.raises(InputError, match="no training clip has the 9 frames"):
+        open_folder(tmp_path, window=5)
+
+
+def test_a_folder_without_usable_clips_is_an_error(tmp_path):
+    with pytest.raises(InputError, match="does not exist"):
+        open_folder(tmp_path / "typo")
+    with pytest.raises(InputError, match="holds no video files"):
+        open_folder(tmp_path)
+    (tmp_path / "broken.npz").write_bytes(b"junk")
+    with pytest.raises(InputError, match=r"no readable clip.*\n.*broken\.npz"):
+        open_folder(tmp_path)
+
+
+def test_an_interrupted_prepare_is_done_again_and_only_once(tmp_path, monkeypatch):
+    decoded, stream_clip = [], folder.stream_clip
+
+    def counting(path, resolution):
+        decoded.append(path)
+        return stream_clip(path, resolution)
+
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(folder, "stream_clip", counting)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(builder, "write_json", interrupt)
+        open_folder(fill(tmp_path, range(6)))
+    decoded.clear()
+    with ThreadPoolExecutor(3) as pool:
+        fingerprints = {dataset.fingerprint for dataset in pool.map(open_folder, [tmp_path] * 3)}
+    assert len(fingerprints) == 1 and len(decoded) == 6
+
+
+def test_a_damaged_store_is_an_error_and_not_wrong_pixels(tmp_path):
+    clips = open_folder(fill(tmp_path, range(3)), memory_gb=0).train
+    (shard,) = clips.store.folder.glob("*.array_record*")
+    with shard.open("r+b") as file:
+        file.seek(100)
+        file.write(bytes(600))
+    with pytest.raises(InputError, match="damaged"):
+        whole_clips(clips)
+
+
+@pytest.mark.slow
+def test_one_real_recording_gives_training_windows_and_a_rollout_clip(samples, tmp_path):
+    config = DataConfig("folder", str(shutil.copy(samples / "bigbuckbunny.mp4", tmp_path)))
+    dataset, video = open_dataset(config), read_clip(samples / "bigbuckbunny.mp4", 64)
+    np.testing.assert_array_equal(held_out_clips(dataset, config, [0], 33).video[0], video[66::2])
+    for window in next(train_batches(dataset, config, seed=0, batch_size=4)).video:
+        assert any(np.array_equal(window, video[t : t + 63 : 2]) for t in range(4))
+
+
+@pytest.mark.slow
+def test_a_killed_prepare_leaves_nothing_that_is_used_or_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("CCT_CACHE_DIR", str(tmp_path / "cache"))
+    code = (
+        "import os, sys; from cct_jax.data import builder, config, datasets;"
+        "builder.write_json = lambda *args: os._exit(9);"
+        "datasets.open_dataset(config.DataConfig('folder', sys.argv[1], resolution=4))"
+    )
+    clips = fill(tmp_path / "clips", range(6))
+    assert subprocess.run([sys.executable, "-c", code, clips]).returncode == 9
+    (left,) = (tmp_path / "cache").rglob("*.array_record*")
+    dataset = open_folder(clips)
+    assert len(frames_of(dataset.train) | frames_of(dataset.held_out)) == 6 * 8
+    assert not left.exists()

@@ -1,0 +1,89 @@
+import dataclasses
+import itertools
+import threading
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from cct_jax.data import store
+from cct_jax.data.actions import UNKNOWN, actions_into
+from cct_jax.data.config import DataConfig
+from cct_jax.data.datasets import open_dataset
+from cct_jax.data.windows import count_held_out, held_out_clips, require_held_out, train_batches
+from cct_jax.errors import InputError
+from tests.data.helpers import labelled, labels, save_npy
+
+TRAIN, TEST = [33, 3, 17, 50], [20, 301, 20, 75]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("clips")
+    for label, length in enumerate(TRAIN + TEST):
+        save_npy(
+            folder / ("train" if label < 4 else "val") / f"{label}.npy", labelled(label, length)
+        )
+    config = DataConfig("folder", str(folder), resolution=4, window=5, context=1, memory_gb=0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(store, "RECORDS_PER_SHARD", 5)
+        yield open_dataset(config), config
+
+
+def take(data, steps, **options):
+    batches = train_batches(*data, **{"seed": 1, "batch_size": 6} | options)
+    return np.stack([batch.video for batch in itertools.islice(batches, steps)])
+
+
+@pytest.mark.parametrize(("skip", "memory_gb"), [(1, 0), (2, 0), (2, 1), (3, 0)])
+def test_every_training_window_is_equally_likely(data, skip, memory_gb):
+    config = dataclasses.replace(data[1], frame_skip=skip, memory_gb=memory_gb)
+    seen = labels(take((open_dataset(config), config), 30, batch_size=50)).reshape(-1, 5, 2)
+    assert (np.diff(seen, axis=1) == [0, skip]).all()
+    windows, counts = np.unique(seen[:, 0], axis=0, return_counts=True)
+    assert windows.tolist() == [[i, t] for i, n in enumerate(TRAIN) for t in range(n - 4 * skip)]
+    assert stats.chisquare(counts).pvalue > 1e-3
+
+
+def test_a_batch_depends_on_seed_and_step_alone(data):
+    whole = take(data, 5)
+    np.testing.assert_array_equal(take(data, 2, start_step=3), whole[3:])
+    shards = [take(data, 5, shard=shard, num_shards=3) for shard in range(3)]
+    np.testing.assert_array_equal(np.concatenate(shards, axis=1), whole)
+    assert not np.array_equal(take(data, 5, seed=2), whole)
+    with pytest.raises(InputError, match="multiple of 4"):
+        train_batches(*data, seed=0, batch_size=6, num_shards=4)
+
+
+def test_closing_the_batches_ends_their_threads(data):
+    before = set(threading.enumerate())
+    batches = train_batches(*data, seed=0, batch_size=2)
+    assert (next(batches).actions == UNKNOWN).all()
+    assert set(threading.enumerate()) - before
+    batches.close()
+    assert not set(threading.enumerate()) - before
+
+
+def test_held_out_clips_are_disjoint_and_keep_their_start_at_any_length(data):
+    first = labels(held_out_clips(*data, range(count_held_out(*data, 1)), 1).video)[:, 0]
+    for frames in (2, 5, 10, 11, 38, 39, 151):
+        count, span = count_held_out(*data, frames), 2 * frames - 1
+        assert count > sum(length // span for length in TEST) / 2
+        seen = labels(held_out_clips(*data, range(count), frames).video)
+        np.testing.assert_array_equal(seen[:, 0], first[:count])
+        assert (np.diff(seen, axis=1) == [0, 2]).all() and (seen[..., 0] >= 4).all()
+        covered = [(clip, t) for clip, start in seen[:, 0] for t in range(start, start + span)]
+        assert len(set(covered)) == len(covered)
+
+
+def test_a_shortage_names_the_largest_settings_that_would_do(data):
+    require_held_out(*data, 2, 75)
+    with pytest.raises(InputError) as error:
+        require_held_out(*data, 2, 100)
+    assert "4 recordings of 20 to 301 frames" in str(error.value)
+    assert "num_clips to 1 or rollout.horizon to 74 or data.frame_skip to 1" in str(error.value)
+
+
+def test_actions_are_those_since_the_previous_kept_frame():
+    into = actions_into(np.arange(10), np.array([1, 4, 7]), 3)
+    assert into.tolist() == [[UNKNOWN, UNKNOWN, 1], [2, 3, 4], [5, 6, 7]]
