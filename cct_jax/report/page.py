@@ -79,7 +79,7 @@ class Page:
         )
         environment.filters["embed"] = _embed
         environment.filters["minus"] = lambda number: number.replace("-", "\N{MINUS SIGN}")
-        html = environment.get_template("page.html").render(
+        html = environment.get_template("page.html.jinja").render(
             title=self._title, subtitle=self._subtitle, blocks=self._blocks
         )
         path = self._workdir / "report.html"
