@@ -1,0 +1,82 @@
+"""A run's settings: each package's section, and the rules that span sections."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cct_jax import settings
+from cct_jax.data.config import DataConfig
+from cct_jax.diffusion.config import MAX_SEED, DiffusionConfig, RolloutConfig, SchemeConfig
+from cct_jax.errors import require, require_choice, require_range
+from cct_jax.metrics.config import EvalConfig
+from cct_jax.models.config import PRECISIONS, ModelConfig
+from cct_jax.probes.config import ProbeConfig
+from cct_jax.training.config import TrainConfig
+
+SCHEMES = {
+    "df": {"scheme.clean_prefix": False, "scheme.mask_prefix_loss": False},
+    "clean_only": {"scheme.clean_prefix": True, "scheme.mask_prefix_loss": False},
+    "mask_only": {"scheme.clean_prefix": False, "scheme.mask_prefix_loss": True},
+    "full": {"scheme.clean_prefix": True, "scheme.mask_prefix_loss": True},
+}
+
+# Settings that leave the weights at a given step as they are, up to rounding.
+_FREE_TO_CHANGE = (
+    "rollout.",
+    "eval.",
+    "probe.",
+    "data.memory_gb",
+    "model.fused_kernels",
+    "train.steps",
+    "train.accumulation",
+    "train.checkpoint_every",
+    "train.keep_checkpoints",
+    "train.held_out_every",
+    "train.max_nonfinite",
+    "train.deterministic",
+)
+_UNUSED_BY = {"unet": ("model.dit.",), "dit": ("model.unet.", "model.norm")}
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    seed: int = 0
+    data: DataConfig = DataConfig()
+    model: ModelConfig = ModelConfig()
+    diffusion: DiffusionConfig = DiffusionConfig()
+    scheme: SchemeConfig = SchemeConfig()
+    train: TrainConfig = TrainConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    eval: EvalConfig = EvalConfig()
+    probe: ProbeConfig = ProbeConfig()
+
+    def __post_init__(self) -> None:
+        model, rollout, resolution = self.model, self.rollout, self.data.resolution
+        require_range("seed", self.seed, 0, MAX_SEED)
+        require(
+            resolution % model.stride == 0,
+            f"data.resolution is {resolution}, but this {model.backbone} needs a multiple of "
+            f"{model.stride}",
+        )
+        require_range("rollout.steps", rollout.steps, 1, self.diffusion.levels)
+        require_choice("rollout.precision", rollout.precision, ("auto", *PRECISIONS))
+        require(
+            rollout.cache != "on" or model.frame_causal,
+            "rollout.cache=on needs a frame-causal model (model.causal=True, and model.norm=frame "
+            "for the U-Net): here later frames change earlier ones, so no cache is exact",
+        )
+        require(
+            rollout.weights != "ema" or self.train.ema_decay,
+            "rollout.weights=ema needs a run trained with train.ema_decay above 0",
+        )
+        require(
+            rollout.action_guidance == 1 or (model.actions and self.train.action_dropout),
+            "rollout.action_guidance needs a run trained with model.actions=True and "
+            "train.action_dropout above 0",
+        )
+
+
+def training_identity(config: RunConfig) -> dict[str, Any]:
+    """The settings, by dotted key, that two configs must share to share checkpoints."""
+    ignored = _FREE_TO_CHANGE + _UNUSED_BY.get(config.model.backbone, ())
+    flat = settings.flatten(settings.as_dict(config))
+    return {key: value for key, value in flat.items() if not key.startswith(ignored)}

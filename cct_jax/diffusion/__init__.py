@@ -1,0 +1,1 @@
+"""Training objective and samplers, as pure functions of a denoiser."""

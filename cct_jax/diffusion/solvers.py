@@ -1,0 +1,51 @@
+"""Solvers, as the coefficients of one linear update, worked out on the host in float64.
+
+Each takes alpha_bar at a frame's previous, current and next level, elementwise. A frame on its
+first step has `previous == current`, and one on its last has `following == 1`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+AlphaBar = Float[np.ndarray, " moves"]
+
+
+class Update(NamedTuple):
+    """The weight of each term in the next x."""
+
+    x: np.ndarray
+    x0: np.ndarray
+    previous_x0: np.ndarray
+    noise: np.ndarray
+
+
+def ddim(previous: AlphaBar, current: AlphaBar, following: AlphaBar, eta: float) -> Update:
+    variance = eta**2 * (1 - following) / (1 - current) * (1 - current / following)
+    kept = np.sqrt(np.maximum(1 - following - variance, 0) / (1 - current))
+    x0 = np.sqrt(following) - kept * np.sqrt(current)
+    return Update(kept, x0, np.zeros_like(x0), np.sqrt(variance))
+
+
+def dpm_solver_2m(previous: AlphaBar, current: AlphaBar, following: AlphaBar, eta: float) -> Update:
+    """DPM-Solver++(2M) (Lu et al., 2022): DDIM with x0 extrapolated in log SNR.
+
+    A frame's first step has nothing to extrapolate from, and its last is infinitely long in
+    log SNR, so both stay first order.
+    """
+    first_order = ddim(previous, current, following, eta=0)
+    inner = (previous < current) & (following < 1)
+    before, now, after = (np.log(a[inner] / (1 - a[inner])) for a in (previous, current, following))
+    slope = np.zeros_like(current)
+    slope[inner] = (after - now) / (2 * (now - before))
+    return first_order._replace(
+        x0=first_order.x0 * (1 + slope), previous_x0=-first_order.x0 * slope
+    )
+
+
+SOLVERS: dict[str, Callable[[AlphaBar, AlphaBar, AlphaBar, float], Update]] = {
+    "ddim": ddim,
+    "dpm++": dpm_solver_2m,
+}

@@ -1,0 +1,1 @@
+"""Turns Diffusion Forcing checkpoints into workdirs."""

@@ -1,0 +1,58 @@
+"""A Diffusion Forcing checkpoint, as a workdir whose only checkpoint is step 0."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cct_jax import settings
+from cct_jax.config import RunConfig
+from cct_jax.errors import require
+from cct_jax.importer import weights
+from cct_jax.tensor_files import read_tensors
+from cct_jax.training import checkpoints
+from cct_jax.workdir import Workdir
+
+SCHEDULE = "diffusion_model.alphas_cumprod"
+# What the reference stores beside the network: tables derived from the schedule, the pixels'
+# statistics, and the networks of its validation metrics.
+_BESIDE_THE_NETWORK = re.compile(
+    r"diffusion_model\.(betas|\w*alphas_cumprod\w*|posterior_\w+|\w*snr)|data_(mean|std)|validation_.+"
+)
+
+
+def import_checkpoint(source: Path, workdir: Workdir, overrides: Mapping[str, Any]) -> RunConfig:
+    tensors = read_tensors(source)
+    lightning = {
+        k.removeprefix("state_dict."): v for k, v in tensors.items() if k.startswith("state_dict.")
+    }
+    tensors = lightning or tensors
+    require(
+        any(name.startswith(weights.PREFIX) for name in tensors),
+        f"{source} is not a Diffusion Forcing checkpoint: no tensor's name starts with {weights.PREFIX}",
+    )
+    for name, value in tensors.items():
+        known = name.startswith(weights.PREFIX) or _BESIDE_THE_NETWORK.fullmatch(name)
+        require(known, f"unexpected tensor {name}")
+        require(
+            name not in ("data_mean", "data_std") or np.all(value == 0.5),
+            f"{name} is not 0.5, so this model does not take video in [-1, 1]",
+        )
+
+    found = {"model.unet": settings.as_dict(weights.infer_sizes(tensors)), "train.steps": 0}
+    if SCHEDULE in tensors:
+        alpha_bar = tensors[SCHEDULE].astype(float).tolist()
+        found |= {"diffusion.alpha_bar": alpha_bar, "diffusion.levels": len(alpha_bar)}
+    config = settings.replace(RunConfig(), found | dict(overrides))
+    require(config.model.backbone == "unet", "Diffusion Forcing's video checkpoints are U-Nets")
+    params = weights.convert(tensors, config.model)
+
+    require(not workdir.checkpoint_steps(), f"{workdir.root} holds a run; choose another --workdir")
+    workdir.require_fits(config)
+    with workdir.lock():
+        workdir.save_config(config)
+        checkpoints.save(workdir, 0, {"params": params}, data_fingerprint="")
+        checkpoints.keep(workdir, 0)
+    return config

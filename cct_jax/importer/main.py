@@ -1,0 +1,39 @@
+"""Turns a Diffusion Forcing .ckpt or .safetensors into a workdir, running no code from the file.
+
+--config.KEY=VALUE sets what the tensors cannot tell, such as data.window or data.name.
+"""
+
+import argparse
+from pathlib import Path
+
+from cct_jax import config_files
+from cct_jax.errors import exit_on_error
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("cct-import", description=__doc__, allow_abbrev=False)
+    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("--workdir", type=Path, required=True)
+    parser.add_argument(
+        "--resolution", default=64, help="as trained; the tensors do not tell (default: 64)"
+    )
+    flags, rest = parser.parse_known_args(argv)
+
+    from cct_jax.importer.checkpoint import import_checkpoint
+    from cct_jax.workdir import Workdir
+
+    with exit_on_error():
+        overrides = {"data.resolution": flags.resolution} | config_files.parse_overrides(rest)
+        config = import_checkpoint(flags.checkpoint, Workdir(flags.workdir.expanduser()), overrides)
+    sizes, data = config.model.unet, config.data
+    print(
+        f"Imported a U-Net of width {sizes.width}, multipliers {sizes.multipliers} and "
+        f"{sizes.heads} heads of {sizes.head_dim} into {flags.workdir}\n"
+        f"Schedule: {'from the file' if config.diffusion.alpha_bar else 'cosine, as the file has none'}\n"
+        f"Not in the file, so check: data.name={data.name} data.resolution={data.resolution} "
+        f"data.window={data.window} data.context={data.context} data.frame_skip={data.frame_skip}"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""Train, roll out, score and probe autoregressive video diffusion models.
+
+  cct --config=quickstart                  from data to report, skipping what is done
+  cct --config=configs/dmlab_dit_full.py --config.train.steps=1000
+  cct --workdir=runs/quickstart --mode=evaluate --config.rollout.protocol=frame
+
+--config.KEY=VALUE changes any setting.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from cct_jax import config_files, settings
+from cct_jax.errors import exit_on_error, require
+
+MODES = ("prepare", "train", "rollout", "evaluate", "probe", "report", "study", "consistency")
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        "cct",
+        description=__doc__,
+        formatter_class=argparse.RawTextHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", help="a Python file, or the name of a shipped config")
+    parser.add_argument(
+        "--workdir", type=Path, help="default: runs/CONFIG; alone, reuses its config"
+    )
+    parser.add_argument("--mode", choices=MODES, help="one stage; default: all that the config has")
+    parser.add_argument("--dry-run", action="store_true", help="list a study's cells and costs")
+    hosts = parser.add_argument_group("several hosts")
+    hosts.add_argument(
+        "--distributed", action="store_true", help="find the peers on Slurm or a TPU pod"
+    )
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="elsewhere: process 0's address")
+    hosts.add_argument("--num-processes", type=int, metavar="N")
+    hosts.add_argument("--process-id", type=int, metavar="I")
+    flags, rest = parser.parse_known_args(argv)
+    with exit_on_error():
+        overrides = config_files.parse_overrides(rest)
+        require(
+            flags.config or flags.workdir, "give --config, or the --workdir of a run; see --help"
+        )
+        _dispatch(flags, overrides)
+
+
+def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
+    from cct_jax.workdir import Workdir
+
+    workdir = (flags.workdir or Path("runs", Path(flags.config).stem)).expanduser()
+    values = (
+        config_files.read_config(flags.config) if flags.config else Workdir(workdir).saved_values()
+    )
+    values = settings.merge(values, overrides)
+    kind = next((name for name in ("study", "consistency") if name in values), "run")
+    modes = {"run": MODES[:-2], "study": ("study", "report"), "consistency": ("consistency",)}[kind]
+    require(
+        flags.mode in (None, *modes),
+        f"--mode={flags.mode} does not apply to a {kind} config; choose from {', '.join(modes)}",
+    )
+    require(kind == "study" or not flags.dry_run, "--dry-run is for study configs")
+    require(
+        kind == "run" or not (flags.distributed or flags.coordinator),
+        f"a {kind} runs in one process",
+    )
+    {"run": _run, "study": _study, "consistency": _consistency}[kind](flags, values, workdir)
+
+
+def _run_config(values: dict[str, Any]) -> Any:
+    from cct_jax import runtime
+    from cct_jax.config import RunConfig
+
+    config = settings.build(RunConfig, values)
+    if config.train.deterministic:
+        runtime.ask_for_determinism()
+    return config
+
+
+def _run(flags: argparse.Namespace, values: dict[str, Any], workdir: Path) -> None:
+    import jax
+
+    config = _run_config(values)
+    by_hand = (flags.coordinator, flags.num_processes, flags.process_id)
+    require(
+        by_hand.count(None) in (0, 3), "--coordinator, --num-processes and --process-id go together"
+    )
+    if flags.distributed or flags.coordinator:
+        jax.distributed.initialize(*by_hand)
+
+    from cct_jax import pipeline
+
+    pipeline.run(config, workdir, [flags.mode] if flags.mode else pipeline.MODES)
+
+
+def _study(flags: argparse.Namespace, values: dict[str, Any], workdir: Path) -> None:
+    from cct_jax.study import runner
+    from cct_jax.study.config import StudyConfig
+
+    study = settings.build(StudyConfig, values.pop("study"), "study.")
+    if flags.mode == "report":
+        runner.write_study_report(_run_config(values), study, workdir)
+    else:
+        runner.run_study(_run_config(values), study, workdir, flags.dry_run)
+
+
+def _consistency(flags: argparse.Namespace, values: dict[str, Any], workdir: Path) -> None:
+    from cct_jax.consistency.benchmark import run_benchmark
+    from cct_jax.consistency.config import ConsistencyConfig
+
+    config = settings.build(ConsistencyConfig, values.pop("consistency"), "consistency.")
+    require(
+        not values, f"unknown config key {', '.join(values)}; keys here start with consistency."
+    )
+    print(f"Report: {run_benchmark(config, workdir)}")
+
+
+if __name__ == "__main__":
+    main()

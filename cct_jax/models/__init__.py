@@ -1,0 +1,1 @@
+"""The denoisers: pure Flax Linen, with no I/O."""

@@ -1,0 +1,105 @@
+"""Attention within a frame and across frames, on tokens shaped [batch, time, pixels, ...].
+
+These are plain einsums: on sequences of 32 and 64, cuDNN's fused attention is slower.
+"""
+
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from cct_jax.models.embeddings import rotate
+
+Tokens = Float[Array, "batch time pixels width"]
+Heads = Float[Array, "batch time pixels heads dim"]
+Sequences = Float[Array, "batch pixels heads time dim"]
+KeysValues = tuple[Sequences, Sequences]
+
+HIDDEN = -1e30  # a logit whose softmax weight is exactly zero
+CACHE = "cache"  # the Flax collection that holds the keys and values of earlier frames
+
+
+class Timeline(NamedTuple):
+    """How the frames of a window may see each other."""
+
+    bias: Float[Array, "time keys"]  # added to temporal logits; cached frames are the first keys
+    valid: Bool[Array, " keys"] | None  # false on padding
+
+
+def timeline(
+    frames: int, cached: int, valid: Bool[Array, " keys"] | None, causal: bool, recency: float
+) -> Timeline:
+    age = np.arange(cached, cached + frames)[:, None] - np.arange(cached + frames)
+    visible = jnp.asarray(age >= 0 if causal else np.ones_like(age, bool))
+    if valid is not None:
+        visible &= valid | (age == 0)  # padding sees itself, so that its softmax is defined
+    return Timeline(jnp.where(visible, np.float32(-recency * np.abs(age)), HIDDEN), valid)
+
+
+def split_heads(qkv: Float[Array, "batch time pixels 3*inner"], heads: int) -> list[Heads]:
+    return [part.reshape(*part.shape[:-1], heads, -1) for part in jnp.split(qkv, 3, axis=-1)]
+
+
+def attend_in_space(qkv: Float[Array, "batch time pixels 3*inner"], heads: int) -> Tokens:
+    q, k, v = split_heads(qkv, heads)
+    logits = jnp.einsum("btphd,btqhd->bthpq", q, k, preferred_element_type=jnp.float32)
+    weights = jax.nn.softmax(logits * q.shape[-1] ** -0.5).astype(v.dtype)
+    return jnp.einsum("bthpq,btqhd->btphd", weights, v).reshape(*qkv.shape[:-1], -1)
+
+
+def attend_in_time(
+    qkv: Float[Array, "batch time pixels 3*inner"],
+    heads: int,
+    bias: Float[Array, "time keys"],
+    past: KeysValues | None = None,
+) -> tuple[Tokens, KeysValues]:
+    """Each pixel attends to itself in other frames. Also returns these frames' keys and values."""
+    q, k, v = (part.transpose(0, 2, 3, 1, 4) for part in split_heads(qkv, heads))
+    cached = bias.shape[1] - bias.shape[0]
+    q, k = rotate(q, cached), rotate(k, cached)
+    # The cache is read where it lies: joining it to the new frames would copy it at every step.
+    keys, values = ([k], [v]) if past is None else ([past[0], k], [past[1], v])
+    logits = jnp.concatenate(
+        [
+            jnp.einsum("...td,...sd->...ts", q, key, preferred_element_type=jnp.float32)
+            for key in keys
+        ],
+        axis=-1,
+    )
+    weights = jax.nn.softmax(logits * q.shape[-1] ** -0.5 + bias).astype(v.dtype)
+    shares = [weights] if past is None else jnp.split(weights, [cached], axis=-1)
+    mixed = sum(jnp.matmul(share, value) for share, value in zip(shares, values, strict=True))
+    return jnp.transpose(mixed, (0, 3, 1, 2, 4)).reshape(*qkv.shape[:-1], -1), (k, v)
+
+
+def attend_with_cache(
+    layer: nn.Module, qkv: Float[Array, "batch time pixels 3*inner"], heads: int, bias: Array
+) -> Tokens:
+    """`attend_in_time` that reads `layer`'s cache if it has one, and fills it if it may."""
+    mixed, keys_values = attend_in_time(qkv, heads, bias, layer.get_variable(CACHE, "past"))
+    if layer.is_mutable_collection(CACHE):
+        layer.put_variable(CACHE, "past", keys_values)
+    return mixed
+
+
+def attend_linearly(
+    y: Tokens,
+    w_qkv: Float[Array, "width 3*inner"],
+    w_out: Float[Array, "inner width"],
+    heads: int,
+) -> Tokens:
+    """Linear attention in space, with both projections.
+
+    Values and the output projection act on one small matrix a frame, never on each pixel.
+    """
+    width, inner = y.shape[-1], w_out.shape[0]
+    q, k = jnp.split((y @ w_qkv[:, : 2 * inner]).astype(jnp.float32), 2, axis=-1)
+    q = jax.nn.softmax(q.reshape(*q.shape[:-1], heads, -1)) * (inner // heads) ** -0.5
+    pooled = jnp.einsum("btpi,btpc->btic", jax.nn.softmax(k, axis=2).astype(y.dtype), y)
+    pooled = pooled.reshape(*y.shape[:2], heads, -1, width)
+    values = jnp.einsum("bthdc,che->bthde", pooled, w_qkv[:, 2 * inner :].reshape(width, heads, -1))
+    mixer = jnp.einsum("bthde,hec->bthdc", values, w_out.reshape(heads, -1, width))
+    return q.astype(y.dtype).reshape(k.shape) @ mixer.reshape(*y.shape[:2], inner, width)

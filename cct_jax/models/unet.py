@@ -1,0 +1,80 @@
+"""Diffusion Forcing's video U-Net: convolutions within frames, attention across them."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from einops import repeat
+from jaxtyping import Array, Float, Int
+
+from cct_jax.models.attention import Timeline
+from cct_jax.models.config import ModelConfig
+from cct_jax.models.embeddings import action_codes, sinusoids
+from cct_jax.models.unet_blocks import AttentionBlock, Features, ResidualBlock, conv, dense
+
+
+class Stage(nn.Module):
+    config: ModelConfig
+    level: int
+    features: int
+
+    @nn.compact
+    def __call__(
+        self, h: Features, embedding: Float[Array, "batch time dim"], timeline: Timeline
+    ) -> Features:
+        sizes = self.config.unet
+        for name in ("block1", "block2"):
+            h = ResidualBlock(self.config, self.features, name=name)(h, embedding, timeline)
+        if self.level in sizes.levels_without_attention:
+            return h
+        linear = sizes.linear_attention and self.level < len(sizes.multipliers) - 1
+        h = AttentionBlock(self.config, "linear" if linear else "spatial", name="space")(
+            h, timeline
+        )
+        return AttentionBlock(self.config, "temporal", name="time")(h, timeline)
+
+
+class UNet(nn.Module):
+    config: ModelConfig
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Float[Array, "batch time height width 3"],
+        levels: Int[Array, "batch time"],
+        actions: Int[Array, "batch time skip"] | None,
+        timeline: Timeline,
+    ) -> Float[Array, "batch time height width 3"]:
+        config, width = self.config, self.config.unet.width
+        widths = [width, *(width * multiplier for multiplier in config.unet.multipliers)]
+        depth = len(widths) - 1
+
+        embedding = dense(sinusoids(levels, width).astype(x.dtype), 4 * width, "level1")
+        embedding = dense(nn.silu(embedding), 4 * width, "level2")
+        if actions is not None:
+            embedding += dense(action_codes(actions).astype(x.dtype), 4 * width, "actions")
+
+        h = conv(x, width, "stem", size=7)
+        if config.unet.stem_attention:
+            h = AttentionBlock(config, "temporal", name="stem_time")(h, timeline)
+        skips = [h]
+
+        for level in range(depth):
+            h = Stage(config, level, widths[level + 1], name=f"down{level}")(h, embedding, timeline)
+            skips.append(h)
+            if level < depth - 1:
+                h = conv(h, h.shape[-1], f"downsample{level}", stride=2)
+
+        h = ResidualBlock(config, widths[-1], name="middle_block1")(h, embedding, timeline)
+        h = AttentionBlock(config, "spatial", name="middle_space")(h, timeline)
+        h = AttentionBlock(config, "temporal", name="middle_time")(h, timeline)
+        h = ResidualBlock(config, widths[-1], name="middle_block2")(h, embedding, timeline)
+
+        for level in reversed(range(depth)):
+            h = jnp.concatenate([h, skips.pop()], axis=-1)
+            h = Stage(config, level, widths[level], name=f"up{level}")(h, embedding, timeline)
+            if level > 0:
+                h = repeat(h, "b t y x c -> b t (y 2) (x 2) c")
+                h = conv(h, h.shape[-1], f"upsample{level}")
+
+        h = jnp.concatenate([h, skips.pop()], axis=-1)
+        h = ResidualBlock(config, width, name="head_block")(h, None, timeline)
+        return dense(h, x.shape[-1], "head")

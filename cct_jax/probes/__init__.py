@@ -1,0 +1,1 @@
+"""Measurements of what a denoiser lets one frame know about another."""

@@ -1,0 +1,49 @@
+"""The process's devices and peers."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import jax
+from jax.experimental import multihost_utils
+
+from cct_jax import files
+from cct_jax.errors import CctError
+
+DETERMINISTIC_FLAG = "--xla_gpu_deterministic_ops=true"
+
+
+def use_compilation_cache() -> None:
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_dir("xla")))
+
+
+def ask_for_determinism() -> None:
+    """XLA reads its flags once, so this must come before JAX's first use of a device."""
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {DETERMINISTIC_FLAG}".strip()
+
+
+def is_lead() -> bool:
+    """Whether this process writes the files that all processes share."""
+    return jax.process_index() == 0
+
+
+def wait_for_peers(name: str) -> None:
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices(name)
+
+
+def say(message: str) -> None:
+    if is_lead():
+        print(message, flush=True)
+
+
+@contextlib.contextmanager
+def out_of_memory_advice(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "out of memory" not in str(error).lower():
+            raise
+        cause = str(error).splitlines()[0]
+        raise CctError(f"the device ran out of memory; {advice} ({cause})") from error

@@ -1,0 +1,133 @@
+"""The training loop. A step's batch and noise depend on (seed, step) alone, so resuming is exact."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from cct_jax import runtime
+from cct_jax.config import RunConfig
+from cct_jax.data import windows
+from cct_jax.data.datasets import Dataset
+from cct_jax.errors import require
+from cct_jax.training import checkpoints
+from cct_jax.training.recorder import Recorder
+from cct_jax.training.start import starting_items
+from cct_jax.training.state import from_items
+from cct_jax.training.step import Shard, make_stepper, parallel_steps
+from cct_jax.workdir import Workdir
+
+HELD_OUT_BATCHES = 4
+MEMORY_ADVICE = (
+    "raise train.accumulation, which keeps the result, or lower train.batch_size, data.window "
+    "or data.resolution"
+)
+
+
+def train(config: RunConfig, workdir: Workdir, dataset: Dataset) -> None:
+    """Trains to `train.steps`. On SIGTERM or Ctrl-C it saves, and exits as the signal would."""
+    steps = config.train.steps
+    items = starting_items(config, workdir, dataset)
+    start = int(items["optimizer"]["step"])
+    if start >= steps:
+        require(
+            steps in workdir.checkpoint_steps(),
+            f"{workdir.root} is at step {start} and has no checkpoint at train.steps={steps}",
+        )
+        return
+
+    runtime.wait_for_peers("restored")
+    if runtime.is_lead():
+        checkpoints.set_aside_after(workdir, start)
+        workdir.save_config(config)
+    size = sum(leaf.size for leaf in jax.tree.leaves(items["params"]))
+    runtime.say(
+        f"{'Resuming' if start else 'Training'} a {config.model.backbone} of {size:,} parameters "
+        f"from step {start:,} on {jax.device_count()} x {jax.devices()[0].device_kind}"
+    )
+
+    state = from_items(items, config.train)
+    train_step, held_out_step = parallel_steps(make_stepper(config))
+    flags = (config.scheme.clean_prefix, config.scheme.mask_prefix_loss)
+    held_out = _held_out_shards(config, dataset)
+    batches = windows.train_batches(
+        dataset,
+        config.data,
+        seed=config.seed,
+        batch_size=config.train.batch_size,
+        start_step=start,
+        shard=jax.process_index(),
+        num_shards=jax.process_count(),
+    )
+    with (
+        runtime.out_of_memory_advice(MEMORY_ADVICE),
+        _caught_signals() as signals,
+        contextlib.closing(batches),
+        contextlib.closing(Recorder(workdir, config.train, start, dataset.fingerprint)) as recorder,
+    ):
+        for step, batch in enumerate(batches, start + 1):
+            stop = np.full(jax.local_device_count(), bool(signals))
+            shard = to_shard(batch, config)
+            state, outcome = train_step(state, shard, np.int32(config.seed), stop, *flags)
+
+            held_out_loss = None
+            if held_out and (step % config.train.held_out_every == 0 or step == steps):
+                losses = [held_out_step(state.params, clips, *flags) for clips in held_out]
+                held_out_loss = sum(losses) / len(losses)
+            recorder.add(step, outcome, held_out_loss)
+
+            last = step == steps or recorder.stop_agreed
+            if last or step % config.train.checkpoint_every == 0:
+                recorder.save(step, state, last)
+            if last:
+                break
+    runtime.wait_for_peers("saved")
+    if int(state.skipped):
+        runtime.say(f"{int(state.skipped):,} of {step:,} steps were not finite, and were skipped")
+    if recorder.stop_agreed or (signals and jax.process_count() == 1):
+        runtime.say(f"Stopped and saved at step {step:,}; the same command resumes")
+        raise SystemExit(128 + (signals[0] if signals else signal.SIGTERM))
+
+
+def to_shard(batch: windows.Batch, config: RunConfig, first_row: int = 0) -> Shard:
+    """This process's rows of a global batch, with leading axes [devices, parts]."""
+    clips = len(batch.video)
+    rows = first_row + jax.process_index() * clips + np.arange(clips, dtype=np.int32)
+    leading = (jax.local_device_count(), config.train.accumulation, -1)
+    return Shard(*(field.reshape(*leading, *field.shape[1:]) for field in (*batch, rows)))
+
+
+def _held_out_shards(config: RunConfig, dataset: Dataset) -> list[Shard]:
+    available = windows.count_held_out(dataset, config.data, config.data.window)
+    if not (available and config.train.held_out_every):
+        return []
+    rows = np.arange(HELD_OUT_BATCHES * config.train.batch_size)
+    shards = []
+    for batch_rows in rows.reshape(HELD_OUT_BATCHES, jax.process_count(), -1):
+        clips = (batch_rows[jax.process_index()] % available).tolist()
+        batch = windows.held_out_clips(dataset, config.data, clips, config.data.window)
+        shards.append(to_shard(batch, config, first_row=int(batch_rows[0, 0])))
+    return shards
+
+
+@contextlib.contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    """Notes SIGTERM and Ctrl-C instead of dying. A second Ctrl-C interrupts as usual."""
+    caught: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and caught:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

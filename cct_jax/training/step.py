@@ -1,0 +1,173 @@
+"""The train step and the held-out loss, each one `jax.pmap` over all devices."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Bool, Float, Int, UInt8
+
+from cct_jax.config import RunConfig
+from cct_jax.diffusion.objective import Objective
+from cct_jax.diffusion.schedule import Schedule, to_signed
+from cct_jax.models.network import Network, Params
+from cct_jax.training.config import TrainConfig
+from cct_jax.training.state import TrainState, make_optimizer
+
+AXIS = "devices"
+LOSS_SCALE_PATIENCE = 2000  # finite fp16 steps before the scale doubles, as in PyTorch
+INIT, TRAIN, HELD_OUT = range(3)  # the independent random streams of a seed
+
+
+class Shard(NamedTuple):
+    """One device's clips, in the parts that gradient accumulation runs one after another."""
+
+    video: UInt8[Array, "parts clips time height width 3"]
+    actions: Int[Array, "parts clips time skip"]
+    rows: Int[Array, "parts clips"]  # places in the global batch, which choose the noise
+
+
+class Outcome(NamedTuple):
+    loss: Float[Array, ""]
+    grad_norm: Float[Array, ""]
+    skipped_in_a_row: Int[Array, ""]
+    stop: Bool[Array, ""]  # whether any process was asked to stop
+
+
+def stream_key(seed: int | Array, stream: int) -> Array:
+    return jax.random.fold_in(jax.random.key(seed), stream)
+
+
+def drop_actions(
+    key: Array, actions: Int[Array, "time skip"], rate: float
+) -> Int[Array, "time skip"]:
+    """Hides all of a clip's actions at `rate`, for guidance, and as often those of its first frames.
+
+    The second case is a rollout from footage whose own actions nobody recorded.
+    """
+    draw, share = jax.random.uniform(key, (2,))
+    hidden = len(actions) * jnp.where(draw < rate, 1, jnp.where(draw < 2 * rate, share, 0))
+    return jnp.where(jnp.arange(len(actions))[:, None] < hidden, -1, actions)
+
+
+@dataclass(frozen=True)
+class Stepper:
+    network: Network
+    objective: Objective
+    config: TrainConfig
+
+    def loss(
+        self, params: Params, part: Shard, key: Array, flags: tuple[bool, bool], dropout: float
+    ) -> Float[Array, ""]:
+        def draw(row: Array, actions: Array) -> tuple[Array, Array, Array]:
+            noise_key, dropout_key = jax.random.split(jax.random.fold_in(key, row))
+            levels, noise = self.objective.draw(noise_key, part.video.shape[1:])
+            return levels, noise, drop_actions(dropout_key, actions, dropout)
+
+        levels, noise, actions = jax.vmap(draw)(part.rows, part.actions)
+        denoise = functools.partial(self.network.denoise, params, actions=actions)
+        return self.objective.loss(denoise, to_signed(part.video), levels, noise, *flags)
+
+    def train(
+        self,
+        state: TrainState,
+        shard: Shard,
+        seed: Int[Array, ""],
+        stop: Bool[Array, ""],
+        clean_prefix: bool,
+        mask_prefix_loss: bool,
+    ) -> tuple[TrainState, Outcome]:
+        key = jax.random.fold_in(stream_key(seed, TRAIN), state.step)
+        flags = (clean_prefix, mask_prefix_loss)
+
+        def scaled_loss(params: Params, part: Shard) -> Array:
+            return state.loss_scale * self.loss(
+                params, part, key, flags, self.config.action_dropout
+            )
+
+        scaled = _mean_over_parts(
+            lambda part: jax.value_and_grad(scaled_loss)(state.params, part), shard
+        )
+        loss, grads = jax.tree.map(lambda value: value / state.loss_scale, scaled)
+        grad_norm = optax.tree.norm(grads)
+        state = self._update(state, grads, jnp.isfinite(loss) & jnp.isfinite(grad_norm))
+        stop = jax.lax.pmax(stop.astype(jnp.int32), AXIS) > 0
+        return state, Outcome(loss, grad_norm, state.skipped_in_a_row, stop)
+
+    def held_out(
+        self, params: Params, shard: Shard, clean_prefix: bool, mask_prefix_loss: bool
+    ) -> Float[Array, ""]:
+        """The run's own loss, at the same levels and noise for every step and seed."""
+        key, flags = stream_key(0, HELD_OUT), (clean_prefix, mask_prefix_loss)
+        return _mean_over_parts(lambda part: self.loss(params, part, key, flags, dropout=0), shard)
+
+    def _update(self, state: TrainState, grads: Params, finite: Bool[Array, ""]) -> TrainState:
+        updates, optimizer = make_optimizer(self.config).update(
+            grads, state.optimizer, state.params
+        )
+        params, ema = optax.apply_updates(state.params, updates), state.ema
+        if ema is not None:
+            # The decay ramps up, or a short run's average would be mostly its random start.
+            done = state.step - state.skipped
+            decay = jnp.minimum(self.config.ema_decay, (1 + done) / (10 + done))
+            ema = optax.incremental_update(params, ema, 1 - decay)
+        params, ema, optimizer = optax.tree.where(
+            finite, (params, ema, optimizer), (state.params, state.ema, state.optimizer)
+        )
+        scale, steps_at_scale = state.loss_scale, state.steps_at_scale
+        if self.config.precision == "fp16":
+            grow = steps_at_scale + 1 == LOSS_SCALE_PATIENCE
+            scale *= jnp.where(finite, jnp.where(grow, 2.0, 1.0), 0.5)
+            steps_at_scale = jnp.where(finite & ~grow, steps_at_scale + 1, 0)
+        return TrainState(
+            params,
+            ema,
+            optimizer,
+            step=state.step + 1,
+            skipped=state.skipped + ~finite,
+            skipped_in_a_row=jnp.where(finite, 0, state.skipped_in_a_row + 1),
+            loss_scale=scale,
+            steps_at_scale=steps_at_scale,
+        )
+
+
+def _mean_over_parts(function: Any, shard: Shard) -> Any:
+    """The mean of `function` over a shard's parts and over the devices."""
+    parts, first = len(shard.rows), jax.tree.map(lambda field: field[0], shard)
+    if parts == 1:
+        return jax.lax.pmean(function(first), AXIS)
+    zeros = optax.tree.zeros_like(jax.eval_shape(function, first))
+    total, _ = jax.lax.scan(
+        lambda so_far, part: (optax.tree.add(so_far, function(part)), None), zeros, shard
+    )
+    return jax.lax.pmean(optax.tree.scale(1 / parts, total), AXIS)
+
+
+def make_stepper(config: RunConfig) -> Stepper:
+    data = config.data
+    return Stepper(
+        Network(config.model, config.train.precision, data.frame_skip),
+        Objective(
+            Schedule(config.diffusion), data.context, config.scheme.weighting, data.frame_skip
+        ),
+        replace(config.train, steps=0),  # runs of any length share one compiled step
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def parallel_steps(stepper: Stepper) -> tuple[Any, Any]:
+    """`train` and `held_out` over all devices. The state has no device axis."""
+    over_devices = functools.partial(jax.pmap, axis_name=AXIS, out_axes=None)
+    return (
+        over_devices(
+            stepper.train,
+            in_axes=(None, 0, None, 0, None, None),
+            static_broadcasted_argnums=(4, 5),
+            donate_argnums=0,
+        ),
+        over_devices(
+            stepper.held_out, in_axes=(None, 0, None, None), static_broadcasted_argnums=(2, 3)
+        ),
+    )

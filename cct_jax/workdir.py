@@ -1,0 +1,125 @@
+"""A run's folder: where each file lives, and who may write there.
+
+config.json        the settings, with a format version
+checkpoints/STEP/  see `training.checkpoints`
+train_log.jsonl    a line a step: step, loss, grad_norm, and sometimes held_out_loss or skipped
+tensorboard/
+rollouts/NAME/     rollout.json, generated/, real/, preview.gif, preview.mp4, scores/
+probes/NAME/       probe.json, influence.png, influence.pdf
+metrics.json       a copy of the scores last asked for; its "rollout" names their folder
+probe.json         a copy of the probe last asked for
+report.html
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from cct_jax import files, settings
+from cct_jax.config import RunConfig, training_identity
+from cct_jax.errors import CctError, InputError, require
+
+FORMAT_VERSION = 1
+
+
+def require_known_format(record: dict[str, Any], path: Path) -> None:
+    require(
+        record.get("format_version") == FORMAT_VERSION,
+        f"{path} has format version {record.get('format_version')}, and this cct_jax reads "
+        f"version {FORMAT_VERSION}; if a newer cct_jax wrote it, upgrade",
+    )
+
+
+def write_record(path: Path, values: dict[str, Any]) -> None:
+    files.write_json(path, {"format_version": FORMAT_VERSION, **values})
+
+
+@dataclass(frozen=True)
+class Workdir:
+    root: Path
+
+    config_file = property(lambda self: self.root / "config.json")
+    checkpoints = property(lambda self: self.root / "checkpoints")
+    train_log = property(lambda self: self.root / "train_log.jsonl")
+    tensorboard = property(lambda self: self.root / "tensorboard")
+    rollouts = property(lambda self: self.root / "rollouts")
+    probes = property(lambda self: self.root / "probes")
+    metrics_file = property(lambda self: self.root / "metrics.json")
+    probe_file = property(lambda self: self.root / "probe.json")
+    report = property(lambda self: self.root / "report.html")
+
+    def saved_values(self) -> dict[str, Any]:
+        """config.json as plain values: a run's, a study's or a consistency benchmark's."""
+        require(self.config_file.is_file(), f"{self.root} is not a workdir: it has no config.json")
+        try:
+            values = files.read_json(self.config_file)
+        except ValueError as error:
+            raise InputError(f"{self.config_file} is not valid JSON: {error}") from error
+        require_known_format(values, self.config_file)
+        return {key: value for key, value in values.items() if key != "format_version"}
+
+    def load_config(self) -> RunConfig:
+        values = self.saved_values()
+        for other in values.keys() & {"study", "consistency"}:
+            raise InputError(f"{self.root} holds a {other} config, not a single run")
+        return settings.build(RunConfig, values)
+
+    def save_config(self, config: RunConfig) -> None:
+        write_record(self.config_file, settings.as_dict(config))
+
+    def checkpoint_steps(self) -> list[int]:
+        names = (path.name for path in self.checkpoints.glob("*"))
+        return sorted(int(name) for name in names if name.isdecimal())
+
+    def require_fits(self, config: RunConfig) -> None:
+        """Refuses a folder whose files `config` would overwrite or misread."""
+        require(not self.root.is_file(), f"--workdir {self.root} is a file, not a folder")
+        if not self.config_file.exists():
+            ours = (
+                self.checkpoints,
+                self.train_log,
+                self.metrics_file,
+                self.probe_file,
+                self.report,
+            )
+            for path in filter(Path.exists, ours):
+                raise InputError(
+                    f"{self.root} has {path.name} but no config.json, so it is not a workdir; "
+                    "choose another --workdir"
+                )
+            return
+        saved, wanted = training_identity(self.load_config()), training_identity(config)
+        steps = self.checkpoint_steps()
+        # Imported weights (step 0) fix only the network. Training compares the clips themselves,
+        # so data may move.
+        fixed = () if not steps else ("model.", "diffusion.") if steps == [0] else ("",)
+        changes = [
+            f"{key} is {_brief(saved.get(key))} there and {_brief(value)} here"
+            for key, value in wanted.items()
+            if key.startswith(fixed) and key != "data.path" and saved.get(key, value) != value
+        ]
+        require(
+            not changes,
+            f"{self.root} holds a run with a different config: {'; '.join(changes)}. "
+            "Choose another --workdir, or give --workdir alone to use the saved config",
+        )
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """The system releases this lock if the process dies, so it is never stale."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.root / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise CctError(f"another process is using {self.root}") from None
+        with held:
+            yield
+
+
+def _brief(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
