@@ -21,11 +21,11 @@ def download(file: WeightFile) -> Path:
     for source in file.sources:
         try:
             path = (_from_hub if source.startswith("hf:") else _from_address)(source, file)
-            if file.sha256 in (None, file_sha256(path)):
+            if file.sha256 is None or file.sha256 == file_sha256(path):
                 return path
             failures.append(f"{source}: {path} does not have the expected SHA-256")
         except Exception as error:  # each HTTP library has errors of its own
-            failures.append(f"{source}: {str(error).partition(chr(10))[0]}")
+            failures.append(f"{source}: {error}".splitlines()[0])
     raise CctError(
         f"{file.names[0]} ({file.size}) could not be downloaded ({'; '.join(failures)}). "
         f"Put {' or '.join(file.names)} in a folder and set CCT_WEIGHTS_DIR to it"
@@ -55,7 +55,7 @@ def _from_address(url: str, file: WeightFile) -> Path:
     path = cache_dir("weights") / "downloads" / file.names[0]
     if not path.exists():
         _announce(url, file)
-    fetch = pooch.HTTPDownloader(progressbar=True, timeout=STALL_SECONDS)
+    fetch = pooch.HTTPDownloader(progressbar=True, chunk_size=2**20, timeout=STALL_SECONDS)
     return Path(pooch.retrieve(url, file.sha256, path.name, path.parent, downloader=fetch))
 
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from cct_jax.errors import CctError, require
 from cct_jax.files import atomic_path, cache_dir, digest
-from cct_jax.metrics import batching, temporal, weights
+from cct_jax.metrics import batching, temporal
 from cct_jax.metrics.clips import Clips
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import Extractor
 from cct_jax.metrics.features import Measurements, Span, segments
+from cct_jax.metrics.weights import Weights
 
 CACHE_FORMAT = 1  # raise it when a change to any extractor changes its output
 Curves = dict[str, np.ndarray]  # source to [clips, time]
@@ -27,6 +28,7 @@ class Job:
     """One extractor at work on the clips being scored."""
 
     extractor: Extractor
+    weights: Weights
     candidates: dict[str, Clips]  # "generated", and "floor" if there are reference clips
     real: Clips
     context: int
@@ -37,26 +39,13 @@ class Job:
     def frames(self) -> int:
         return self.real.shape[0] - self.context
 
-    def spans(self, metric: str, min_frames: int = 1) -> list[Span]:
-        """The whole rollout, and each horizon and segment that fits it and suits the metric."""
-        height, width = self.real.shape[1:3]
-        size = self.extractor.min_size
-        require(
-            min(height, width) >= size,
-            f"{metric} needs frames of at least {size}x{size}; these are {width}x{height}",
-        )
-        require(
-            self.frames >= min_frames,
-            f"{metric} needs at least {min_frames} frames after the context; "
-            f"these clips have {self.frames}",
-        )
+    @property
+    def spans(self) -> list[Span]:
+        """The whole rollout, and each horizon and segment that fits it and suits the extractor."""
+        min_frames = self.extractor.min_frames
         ends = [last for last in (*self.config.horizons, self.frames) if last <= self.frames]
         spans = {Span(1, last) for last in ends} | {*segments(self.frames, self.config.segment)}
         return sorted((s for s in spans if s.length >= min_frames), key=lambda s: (s.length, s))
-
-    @functools.cached_property
-    def weights(self) -> weights.Weights:
-        return weights.obtain(self.extractor)
 
     @functools.cached_property
     def _params(self) -> Any:
@@ -64,7 +53,13 @@ class Job:
 
     def run(self, videos: Iterable[np.ndarray], count: int) -> np.ndarray:
         name, module = self.extractor.name, self.extractor.module
-        output = batching.run(module, self._params, videos, count, self.config.batch_frames, name)
+        batch_frames = self.config.batch_frames
+        try:
+            output = batching.run(module, self._params, videos, count, batch_frames, name)
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise CctError(f"{name} ran out of device memory; lower batch_frames") from error
         if not np.isfinite(output).all():
             raise CctError(f"{name} gave NaN or infinite features; are its weights damaged?")
         return output
@@ -91,8 +86,7 @@ class Job:
 def whole_clips(job: Job, metric: str) -> tuple[Measurements, Curves]:
     """One feature vector for each span of each clip, beside that of the true clip."""
     measured: Measurements = {source: {} for source in job.candidates}
-    spans = job.spans(metric, job.extractor.min_frames)
-    for _, group in itertools.groupby(spans, lambda span: span.length):
+    for _, group in itertools.groupby(job.spans, lambda span: span.length):
         alike = list(group)
         windows = [span.after(job.context) for span in alike]
         real = job.embed(job.real, windows)
@@ -104,7 +98,7 @@ def whole_clips(job: Job, metric: str) -> tuple[Measurements, Curves]:
 
 def frame_pairs(job: Job, metric: str) -> tuple[Measurements, Curves]:
     """A distance between each frame and the true one, averaged over each span."""
-    spans, curves = job.spans(metric), {}
+    spans, curves = job.spans, {}
     for source, clips in job.candidates.items():
         pairs = (
             pair
@@ -120,7 +114,7 @@ def frame_pairs(job: Job, metric: str) -> tuple[Measurements, Curves]:
 
 def frame_features(job: Job, metric: str) -> tuple[Measurements, Curves]:
     """A consistency metric of the rollout, and of real, frozen and shuffled clips."""
-    context, spans = job.context, job.spans(metric, temporal.MIN_FRAMES)
+    context, spans = job.context, job.spans
     require(
         context or metric != "identity", "identity compares with the context, and the context is 0"
     )

@@ -1,7 +1,5 @@
 """Scores rollouts against their true clips: whole, at each horizon, and segment by segment."""
 
-import functools
-import itertools
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ from cct_jax.errors import CctError, require, require_range
 from cct_jax.metrics import curves, statistics, weights
 from cct_jax.metrics.clips import Clips, require_comparable, require_disjoint, require_paired
 from cct_jax.metrics.config import EvalConfig
-from cct_jax.metrics.extractors import extractor_for
+from cct_jax.metrics.extractors import Extractor, extractor_for
 from cct_jax.metrics.features import Features, Span, load_features, segments
 from cct_jax.metrics.measure import KINDS, Job
 from cct_jax.metrics.summary import summary
@@ -66,12 +64,14 @@ def score(
     features = Features(len(real), length - context, config.segment, real.digest)
     scores: dict[str, Any] = dict.fromkeys(config.metrics)
     lines = curves.appearance({"generated": generated, "real": real}, context)
-    # Metrics that share an extractor share its features, and one network is loaded at a time.
-    by_extractor = sorted(scores, key=lambda name: METRICS[name].extractor)
-    for _, names in itertools.groupby(by_extractor, lambda name: METRICS[name].extractor):
-        job = None
+    for extractor, names in _by_extractor(config).items():
+        try:
+            extractor.require_fit(features.frames, height, width)
+            job = Job(extractor, weights.obtain(extractor), candidates, real, context, config)
+        except CctError as error:
+            scores |= {name: _absent(str(error)) for name in names}
+            continue
         for name in names:
-            job = job or Job(extractor_for(name, config), candidates, real, context, config)
             try:
                 features.metrics[name], per_frame = KINDS[METRICS[name].kind](job, name)
             except CctError as error:
@@ -100,17 +100,21 @@ def score(
 
 def missing_weights(config: EvalConfig) -> dict[str, str]:
     """Downloads and converts the weights that the metrics need; gives the reason for each lack."""
-
-    @functools.cache
-    def reason(extractor: Any) -> str:
+    missing: dict[str, str] = {}
+    for extractor, names in _by_extractor(config).items():
         try:
             weights.obtain(extractor)
         except CctError as error:
-            return str(error)
-        return ""
+            missing |= dict.fromkeys(names, str(error))
+    return missing
 
-    reasons = {name: reason(extractor_for(name, config)) for name in config.metrics}
-    return {name: text for name, text in reasons.items() if text}
+
+def _by_extractor(config: EvalConfig) -> dict[Extractor, list[str]]:
+    """Metrics that share an extractor share its weights and its features."""
+    groups: dict[Extractor, list[str]] = {}
+    for name in dict.fromkeys(config.metrics):
+        groups.setdefault(extractor_for(name, config), []).append(name)
+    return groups
 
 
 def _clips(source: Any, name: str) -> Clips:

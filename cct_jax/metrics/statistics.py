@@ -38,7 +38,7 @@ def frechet(features: Pairs, counts: Counts) -> Values:
     def moments(x: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         centre = count @ x / count.sum()
         root = (x - centre) * np.sqrt(count / (count.sum() - 1))[:, None]
-        return centre, np.linalg.qr(root, mode="r") if len(x) > x.shape[1] else root
+        return centre, np.asarray(np.linalg.qr(root, mode="r")) if len(x) > x.shape[1] else root
 
     def distance(count: np.ndarray) -> float:
         drawn = count > 0

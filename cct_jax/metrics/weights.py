@@ -1,7 +1,9 @@
 """Finds an extractor's weights, converts and checks them once, and keeps the result."""
 
 import hashlib
+import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 import safetensors.numpy
+from einops import EinopsError
 from filelock import FileLock
 from flax.traverse_util import flatten_dict, unflatten_dict
 
@@ -19,7 +22,7 @@ from cct_jax.metrics.downloads import download, file_sha256
 from cct_jax.metrics.extractors import Extractor, Tensors, WeightFile
 from cct_jax.tensor_files import read_tensors
 
-FORMAT = 1
+FORMAT = 2
 SELF_TEST_TOLERANCE = 1e-4
 
 
@@ -48,12 +51,11 @@ def obtain(extractor: Extractor) -> Weights:
             return kept
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):  # runs of a study start together
-            if not _read_header(path):
-                files = zip(named, extractor.files, strict=True)
-                _convert(extractor, [own or download(file) for own, file in files], path)
+            files = zip(named, extractor.files, strict=True)
+            sources = (own or download(file) for own, file in files)
+            return _read_header(path) or _convert(extractor, sources, path)
     except OSError as error:
         raise CctError(f"cannot prepare the {extractor.name} weights: {error}") from error
-    return obtain(extractor)
 
 
 def parameter_shapes(extractor: Extractor) -> dict[str, tuple[int, ...]]:
@@ -69,7 +71,7 @@ def to_parameters(extractor: Extractor, tensors: Tensors) -> dict[str, np.ndarra
         converted = extractor.convert(tensors)
     except KeyError as error:
         raise InputError(f"it has no tensor {error}") from error
-    except ValueError as error:
+    except (ValueError, EinopsError) as error:
         raise InputError(f"its tensors do not fit ({error})") from error
     params = {name: np.ascontiguousarray(value, np.float32) for name, value in converted.items()}
     expected = parameter_shapes(extractor)
@@ -80,7 +82,7 @@ def to_parameters(extractor: Extractor, tensors: Tensors) -> dict[str, np.ndarra
     return params
 
 
-def _convert(extractor: Extractor, sources: list[Path], path: Path) -> None:
+def _convert(extractor: Extractor, sources: Iterable[Path], path: Path) -> Weights:
     sources = list(dict.fromkeys(sources))
     tensors = {name: value for file in sources for name, value in read_tensors(file).items()}
     try:
@@ -92,10 +94,11 @@ def _convert(extractor: Extractor, sources: list[Path], path: Path) -> None:
     content = hashlib.sha256()
     for name in sorted(params):
         content.update(params[name].data)
-    header = {f"file:{file.name}": file_sha256(file) for file in sources}
-    header |= {"format": str(FORMAT), "sha256": content.hexdigest()}
+    hashes = {file.name: file_sha256(file) for file in sources}
+    header = {"format": str(FORMAT), "sha256": content.hexdigest(), "files": json.dumps(hashes)}
     with atomic_path(path) as scratch:
         safetensors.numpy.save_file(params, scratch, header)
+    return Weights(path, header["sha256"], hashes)
 
 
 def _self_test(extractor: Extractor, params: Tensors) -> None:
@@ -123,5 +126,4 @@ def _read_header(path: Path) -> Weights | None:
             header = stored.metadata()
     except (FileNotFoundError, safetensors.SafetensorError):
         return None
-    files = {key[5:]: header[key] for key in sorted(header) if key.startswith("file:")}
-    return Weights(path, header["sha256"], files)
+    return Weights(path, header["sha256"], json.loads(header["files"]))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
+from cct_jax.errors import require
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.table import METRICS
 
@@ -47,6 +48,18 @@ class Extractor:
     files: tuple[WeightFile, ...] = ()
     convert: Callable[[Tensors], Tensors] = dict  # the files' tensors to "a/b/kernel" parameters
     self_test: SelfTest | None = None
+
+    def require_fit(self, frames: int, height: int, width: int) -> None:
+        require(
+            frames >= self.min_frames,
+            f"{self.name} needs at least {self.min_frames} frames after the context; "
+            f"these clips have {frames}",
+        )
+        require(
+            min(height, width) >= self.min_size,
+            f"{self.name} needs frames of at least {self.min_size}x{self.min_size}; "
+            f"these are {width}x{height}",
+        )
 
 
 def extractor_for(metric: str, config: EvalConfig) -> Extractor:

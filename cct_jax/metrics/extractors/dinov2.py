@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from cct_jax.metrics import temporal
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import (
     Extractor,
@@ -91,6 +92,7 @@ def small(config: EvalConfig) -> Extractor:
         "dinov2-small",
         DINOv2(size),
         f"ImageNet statistics, bilinear to {size}x{size}; class token at unit length",
+        min_frames=temporal.MIN_FRAMES,
         files=(FILE,),
         convert=convert,
         self_test=SELF_TEST,

@@ -1,18 +1,20 @@
 """PSNR and SSIM between the two frames of each video in a batch."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import dm_pix
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import Extractor, Videos, signed_range, unit_range
 from cct_jax.metrics.table import MAX_PSNR
 
-SSIM_WINDOW = 11
+SSIM_WINDOW, SSIM_SIGMA = 11, 1.5
 
 
 class Compare(nn.Module):
@@ -28,7 +30,18 @@ def _finite_psnr(a: Array, b: Array) -> Array:
     return jnp.minimum(dm_pix.psnr(a, b), MAX_PSNR)
 
 
-_signed_ssim = partial(dm_pix.ssim, max_val=2.0)
+def _blur(images: Float[Array, "batch height width 3"]) -> Array:
+    """dm-pix's own Gaussian window as sums of shifted images, which XLA runs faster."""
+    taps = np.exp(-0.5 * ((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) / SSIM_SIGMA) ** 2)
+    for axis in (1, 2):
+        valid = images.shape[axis] - SSIM_WINDOW + 1
+        shifted = [jax.lax.slice_in_dim(images, i, i + valid, axis=axis) for i in range(len(taps))]
+        images = reduce(jnp.add, map(jnp.multiply, taps / taps.sum(), shifted))
+    return images
+
+
+_ssim = partial(dm_pix.ssim, filter_fn=_blur)
+_signed_ssim = partial(_ssim, max_val=2.0)
 
 
 def psnr(_: EvalConfig) -> Extractor:
@@ -40,7 +53,7 @@ def mse(_: EvalConfig) -> Extractor:
 
 
 def ssim(_: EvalConfig) -> Extractor:
-    return Extractor("ssim", Compare(dm_pix.ssim), "0..1, range 1", min_size=SSIM_WINDOW)
+    return Extractor("ssim", Compare(_ssim), "0..1, range 1", min_size=SSIM_WINDOW)
 
 
 def signed_ssim(_: EvalConfig) -> Extractor:

@@ -1,0 +1,96 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from cct_jax.score import main
+from tests.metrics.helpers import noise, save_clips
+
+GENERATED, REAL = noise(2, 3, 6, 12, 12)
+
+
+@pytest.fixture
+def folders(tmp_path):
+    generated = save_clips(tmp_path / "a", GENERATED, "sample_{}.npy")
+    return [f"--generated={generated}", f"--real={save_clips(tmp_path / 'b', REAL)}"]
+
+
+def test_scores_are_printed_and_written(folders, tmp_path, capsys):
+    out = tmp_path / "new" / "scores.json"
+    main([*folders, "--context=1", "--frames=5", "--metrics=psnr_pooled,jedi", f"--out={out}"])
+    scores = json.loads(out.read_text())
+    expected = -10 * np.log10(np.mean((GENERATED[:, 1:5] / 255 - REAL[:, 1:5] / 255) ** 2))
+    assert scores["psnr_pooled"]["value"] == pytest.approx(expected, 1e-5)
+    assert (scores["protocol"]["frames"], scores["protocol"]["context"]) == (4, 1)
+    printed = capsys.readouterr().out
+    assert f"{expected:.3f} [" in printed
+    assert "jedi not computed" in printed
+    assert "floor absent" in printed
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--metrics=fid", "choose from fvd"),
+        ("--metrics=fvd", "no metric could be computed"),
+        ("--segment=0", "at least 1"),
+        ("--batch-frames=many", "must be of type int"),
+        ("--jedi_resolution=100", "multiple of 16"),
+        ("--real={}/nowhere", "does not exist"),
+        ("--out={}/b/00000.npy", "must end in .json"),
+        ("--out={}/b/00000.npy/scores.json", "cannot be written"),
+        ("--features={}/b/features.npz", "outside --real"),
+    ],
+)
+def test_mistakes_get_one_message(folders, tmp_path, flag, message):
+    with pytest.raises(SystemExit, match=f"error: .*{message}"):
+        main([*folders, flag.format(tmp_path)])
+
+
+def test_context_that_was_not_declared_is_refused(folders, tmp_path, capsys):
+    copied = save_clips(tmp_path / "c", np.concatenate([REAL[:, :2], GENERATED[:, 2:]], axis=1))
+    arguments = [*folders, f"--generated={copied}", "--metrics=psnr"]
+    with pytest.raises(SystemExit, match="--context=2"):
+        main(arguments)
+    main([*arguments, "--context=0"])
+    assert "6 frames scored" in capsys.readouterr().out
+
+
+def test_folders_that_would_pair_wrongly_are_refused(folders, tmp_path):
+    shifted = save_clips(tmp_path / "c", GENERATED)
+    (shifted / "00001.npy").rename(shifted / "00003.npy")
+    with pytest.raises(SystemExit, match=r"00002\.npy with .*00001\.npy"):
+        main([*folders, f"--generated={shifted}"])
+
+
+def test_help_needs_no_heavy_package():
+    code = "import sys, cct_jax.score as s; s._parser().format_help(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"jax", "flax", "scipy", "torch"} & set(loaded)
+
+
+def score_samples(samples, out, *flags):
+    folders = [f"--{name}={samples / 'rollouts' / name}" for name in ("generated", "real")]
+    main([*folders, "--context=4", f"--out={out}", *flags])
+    return json.loads(out.read_text())
+
+
+@pytest.mark.slow
+def test_pixel_scores_of_the_sample_rollouts(samples, real_weights, tmp_path):
+    expected = {"psnr": 11.076, "psnr_pooled": 10.481, "ssim": 0.2866, "ssim_signed": 0.1286}
+    metrics = f"--metrics=lpips,{','.join(expected)}"
+    scores = score_samples(samples, tmp_path / "a.json", metrics, "--batch-frames=100")
+    assert {name: scores[name]["value"] for name in expected} == pytest.approx(expected, 5e-4)
+    assert scores["lpips"]["value"] == pytest.approx(0.5041, 0.02)  # the figure before H.264
+
+
+@pytest.mark.exhaustive
+def test_fvd_of_the_sample_rollouts(samples, real_weights, tmp_path):
+    fvd = score_samples(samples, tmp_path / "a.json", "--metrics=fvd")["fvd"]
+    assert fvd["value"] == pytest.approx(633.49, 5e-3)
+    assert fvd["segments"][0]["value"] == pytest.approx(936.76, 5e-3)
+    flags = "--metrics=fvd", "--frames=36", "--batch-frames=96"
+    first = score_samples(samples, tmp_path / "b.json", *flags)["fvd"]
+    assert first["value"] == pytest.approx(fvd["segments"][0]["value"], 1e-5)
