@@ -16,10 +16,10 @@ from cct_jax.consistency.published import Condition
 from cct_jax.consistency.results import SWEEPS, Results, Summary, condition
 from cct_jax.consistency.scenes import MOTIONS, make_scene
 from cct_jax.consistency.strategies import CONTROLS, STRATEGIES, Schedule, Strategy, generate
-from cct_jax.errors import require
 from cct_jax.metrics import temporal
+from cct_jax.report.folder import require_free_for
+from cct_jax.workdir import Workdir, write_record
 
-FORMAT_VERSION = 1
 SCENES_PER_CALL = 100  # one compiled shape whatever the count, and small enough for a CPU's cache
 
 
@@ -27,18 +27,13 @@ def run_benchmark(config: ConsistencyConfig, workdir: Path) -> Path:
     """Returns the report's path. Each config's numbers are kept in a file of their own."""
     from cct_jax.consistency.report import write_report
 
-    saved_config = workdir / "config.json"
-    require(
-        not saved_config.exists() or "consistency" in files.read_json(saved_config),
-        f"{workdir} holds a run or a study; give the benchmark a --workdir of its own",
-    )
-    stamp = {"consistency": settings.as_dict(config), "format_version": FORMAT_VERSION}
-    files.write_json(saved_config, stamp)
+    require_free_for("consistency", workdir)
+    folder, values = Workdir(workdir), {"consistency": settings.as_dict(config)}
+    write_record(folder.config_file, values)
     progress = tqdm(plan(config).items(), desc="consistency", unit="condition", disable=None)
     results = {what: summarise(measure(config, what, scenes)) for what, scenes in progress}
-    numbers = stamp | {"results": _records(results)}
-    files.write_json(workdir / "results" / f"{files.digest(stamp)}.json", numbers)
-    files.write_json(workdir / "metrics.json", numbers)
+    for path in (workdir / "results" / f"{files.digest(values)}.json", folder.metrics_file):
+        write_record(path, values | {"results": _records(results)})
     return write_report(config, results, workdir)
 
 

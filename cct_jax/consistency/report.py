@@ -49,7 +49,7 @@ def write_report(config: ConsistencyConfig, results: Results, workdir: Path) -> 
     _main_results(page, config, results)
     _controls(page, config, results)
     _sweeps(page, config, results)
-    page.settings(settings.as_dict(config))
+    page.details("All settings", settings.as_dict(config))
     return page.write()
 
 

@@ -1,6 +1,6 @@
 """Clips side by side in one animated image, so that they play in step in any browser."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +11,17 @@ from cct_jax import files
 
 TILE = 96
 GAP = 4
+MAX_FRAMES = 512
 MILLISECONDS_PER_FRAME = 100
 CONTEXT_COLOUR, GENERATED_COLOUR = "#e69f00", "#0072b2"
 
 Clip = UInt8[np.ndarray, "time height width 3"]
+
+
+def load_clips(folder: Path, indices: Iterable[int]) -> list[Clip]:
+    """Those of a rollout's clips that exist; people delete them to save space."""
+    paths = (folder / f"{index:05d}.npy" for index in indices)
+    return [np.load(path, "r") for path in paths if path.exists()]
 
 
 def save_animation(rows: Sequence[Sequence[Clip]], context: int, path: Path) -> None:
@@ -22,7 +29,7 @@ def save_animation(rows: Sequence[Sequence[Clip]], context: int, path: Path) -> 
 
     A clip that is shorter than the others leaves its tile blank once it has ended.
     """
-    length = max(len(clip) for row in rows for clip in row)
+    length = min(MAX_FRAMES, max(len(clip) for row in rows for clip in row))
     pitch = TILE + GAP
     width, height = max(map(len, rows)) * pitch - GAP, len(rows) * pitch + GAP
     pictures = []

@@ -60,14 +60,17 @@ class Page:
         context: int,
         columns: Sequence[str] = (),
     ) -> None:
+        if not any(rows.values()):
+            self.text(f"{title}: its clips are no longer on disk. {caption}")
+            return
         path = self._assets / f"{name}.webp"
         animation.save_animation(list(rows.values()), context, path)
         caption += " The bar is orange during the true context and blue during generated frames."
         shown = {"rows": list(rows), "columns": columns, "count": max(map(len, rows.values()))}
         self._add("rollouts", title=title, caption=caption, image=path, downloads=[], **shown)
 
-    def settings(self, values: Mapping[str, Any]) -> None:
-        self._add("settings", entries=settings.flatten(values))
+    def details(self, summary: str, values: Mapping[str, Any]) -> None:
+        self._add("details", summary=summary, entries=settings.flatten(values))
 
     def write(self) -> Path:
         environment = jinja2.Environment(

@@ -21,6 +21,7 @@ class Number:
     missed: bool = False
     best: bool = False
     signed: bool = False
+    note: str = ""
 
     def show(self, value: float) -> str:
         style = f".{self.digits}f" if self.digits >= 0 else ".2e"
@@ -40,6 +41,10 @@ class Number:
     def published(self) -> str:
         return "" if self.paper is None else f"paper {self.show(self.paper)}{'†' * self.missed}"
 
+    @property
+    def remarks(self) -> str:
+        return _join(*(f"({text})" for text in (self.note, self.published) if text))
+
 
 Entry = str | Number | None
 SCIENTIFIC = -1  # as `digits`
@@ -54,13 +59,17 @@ class Table:
     def numeric(self) -> list[bool]:
         return [bool(self._numbers(column)) for column in range(len(self.columns))]
 
+    @property
+    def cites_paper(self) -> bool:
+        return any(isinstance(e, Number) and e.published for row in self.rows for e in row)
+
     def to_csv(self) -> str:
-        """Numbers at full precision, with a column for each bound, sd and published value."""
+        """Numbers at full precision, with a column for each bound, sd, paper value and note."""
         parts = [
             (column, part)
             for column in range(len(self.columns))
-            for part in ("value", "low", "high", "sd", "paper")
-            if part == "value" or any(getattr(n, part) is not None for n in self._numbers(column))
+            for part in ("value", "low", "high", "sd", "paper", "note")
+            if part == "value" or {getattr(n, part) for n in self._numbers(column)} - {None, ""}
         ]
         header = [self.columns[c] + ("" if part == "value" else f" {part}") for c, part in parts]
         text = io.StringIO()
@@ -115,7 +124,7 @@ def _csv_entry(entry: Entry, part: str) -> str | float | None:
 def _markdown(entry: Entry) -> str:
     if isinstance(entry, Number):
         value = f"**{entry.text}**" if entry.best else entry.text
-        return _join(value, entry.spread, entry.published and f"({entry.published})")
+        return _join(value, entry.spread, entry.remarks)
     return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", _join(*(entry or "").splitlines()))
 
 
@@ -132,12 +141,12 @@ _LATEX = str.maketrans(
 def _latex(entry: Entry) -> str:
     if not isinstance(entry, Number):
         return re.sub("-(?=-)", "-{}", _join(*(entry or "").splitlines()).translate(_LATEX))
-    value, spread, published = (
+    value, spread, remarks = (
         text.translate(_LATEX).replace("-", "$-$")
-        for text in (entry.text, entry.spread, entry.published)
+        for text in (entry.text, entry.spread, entry.remarks)
     )
     value = rf"\textbf{{{value}}}" if entry.best else value
-    details = _join(spread, published and f"({published})")
+    details = _join(spread, remarks)
     return _join(value, details and rf"{{\scriptsize {details}}}")
 
 

@@ -128,10 +128,10 @@ def test_the_benchmark_writes_every_table_and_figure(tmp_path):
 
 
 def test_a_runs_folder_is_left_alone(tmp_path):
-    files.write_json(tmp_path / "config.json", {"seed": 3})
+    files.write_json(tmp_path / "config.json", {"format_version": 1, "seed": 3})
     with pytest.raises(InputError, match="of its own"):
         benchmark.run_benchmark(CONFIG, tmp_path)
-    assert files.read_json(tmp_path / "config.json") == {"seed": 3}
+    assert files.read_json(tmp_path / "config.json") == {"format_version": 1, "seed": 3}
 
 
 @pytest.mark.parametrize(

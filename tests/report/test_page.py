@@ -18,7 +18,7 @@ def test_a_page_is_self_contained_and_names_stay_text(tmp_path):
     figure = figures.line_figure([figures.Panel(series, "x", "y", NAME)])
     page.figure("curve", NAME, NAME, figure)
     page.rollouts("clips", NAME, NAME, {NAME: [np.zeros((2, 4, 4, 3), np.uint8)]}, 1, [NAME])
-    page.settings({"data": {"path": NAME}})
+    page.details("Settings", {"data": {"path": NAME}})
     html = Html(page.write())
 
     assert "script" not in html.tags

@@ -1,0 +1,58 @@
+"""The leak probe's part of a report."""
+
+import collections
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cct_jax.report.figures import influence_figure
+from cct_jax.report.page import Page
+from cct_jax.report.published import ACAUSAL_SHARE
+from cct_jax.report.tables import SCIENTIFIC, Entry, Number, Table
+
+PATHS = ("frames", "levels")
+MEANING = (
+    "How far each output frame moves when one input frame is perturbed. Colour above the diagonal "
+    "is a leak from later frames into earlier ones."
+)
+
+
+def add_influence(page: Page, name: str, title: str, probes: Mapping[str, Any]) -> None:
+    """`probes` maps a label to a probe.json. For one alone, the noise levels get a map too."""
+    matrices = {label: probe["frames"]["matrix"] for label, probe in probes.items()}
+    if len(probes) == 1:
+        (probe,) = probes.values()
+        matrices = {f"through the {path}": probe[path]["matrix"] for path in PATHS}
+    figure = influence_figure({label: np.array(matrix) for label, matrix in matrices.items()})
+    page.figure(name, title, MEANING, figure)
+
+    rows = [_row(label, probe, path) for label, probe in probes.items() for path in PATHS]
+    columns = ["Model", "Through", "Verdict", "Causal mass", "Acausal mass", "Ratio (%)"]
+    page.table(
+        "leak",
+        "Leak",
+        "Acausal mass is the mean influence above the diagonal, and causal mass that of the rest.",
+        Table([*columns, "Leaking layers"], rows),
+    )
+    for label, probe in probes.items():
+        if probe["leaking_layers"]:
+            page.details(f"The layers that leak in {label}", probe["leaking_layers"])
+
+
+def _row(label: str, probe: Any, path: str) -> list[Entry]:
+    found, model = probe[path], probe["model"]
+    papers_model = (model["backbone"], model["norm"], model["causal"]) == ("unet", "temporal", True)
+    comparable = papers_model and path == "frames" and probe["settings"]["method"] == "directional"
+    comparable &= probe["data"]["name"] in ("dmlab", "minecraft")
+    paper = 100 * ACAUSAL_SHARE if comparable else None
+    kinds = collections.Counter(probe["leaking_layers"].values() if path == "frames" else ())
+    return [
+        label,
+        path,
+        found["verdict"],
+        Number(found["causal_mass"], SCIENTIFIC),
+        Number(found["acausal_mass"], SCIENTIFIC),
+        None if found["ratio"] is None else Number(100 * found["ratio"], 2, paper=paper),
+        ", ".join(f"{count} {kind}" for kind, count in kinds.items()),
+    ]

@@ -1,0 +1,47 @@
+"""What reports call schemes, backbones, datasets and metrics."""
+
+from cct_jax.config import SCHEMES, RunConfig
+from cct_jax.metrics.table import METRICS
+from cct_jax.models.config import ModelConfig
+
+NO_EFFECT = "no detectable difference"
+
+# In the paper's order, which also gives each scheme its colour.
+SCHEME_NAMES = {"df": "DF", "mask_only": "Mask-only", "clean_only": "Clean-only", "full": "Full"}
+DISPLAY_NAMES = SCHEME_NAMES | {
+    "unet": "U-Net",
+    "dit": "DiT",
+    "dmlab": "DMLab",
+    "minecraft": "Minecraft",
+    "fused_snr": "fused SNR",
+    "fvd": "FVD",
+    "jedi": "JEDi",
+    "lpips": "LPIPS",
+    "lpips_vgg": "LPIPS (VGG)",
+    "psnr": "PSNR",
+    "psnr_pooled": "pooled PSNR",
+    "ssim": "SSIM",
+    "ssim_signed": "signed SSIM",
+}
+
+
+def display(name: str) -> str:
+    return DISPLAY_NAMES.get(name, name)
+
+
+def heading(metric: str) -> str:
+    """Its name, with an arrow if one direction is better."""
+    return display(metric) + {"lower": " ↓", "higher": " ↑"}.get(METRICS[metric].better, "")
+
+
+def architecture(model: ModelConfig) -> str:
+    norm = f", {model.norm} norm" if model.backbone == "unet" else ""
+    return display(model.backbone) + norm + ("" if model.causal else ", bidirectional")
+
+
+def scheme_of(config: RunConfig) -> str:
+    return next(
+        name
+        for name, flags in SCHEMES.items()
+        if all(getattr(config.scheme, key.removeprefix("scheme.")) == flags[key] for key in flags)
+    )

@@ -1,0 +1,127 @@
+"""The scores' part of a run's report, drawn from metrics.json."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cct_jax.config import RunConfig
+from cct_jax.metrics.features import Span
+from cct_jax.metrics.table import METRICS
+from cct_jax.report.figures import Panel, Series, line_figure
+from cct_jax.report.names import display, heading
+from cct_jax.report.page import Page
+from cct_jax.report.published import CAVEAT, Where, published
+from cct_jax.report.tables import Entry, Number, Table, digits_for
+
+# The shade and line style of each set of clips.
+STYLES = {
+    "generated": (1, "-"),
+    "real": (0, "--"),
+    "floor": (0, ":"),
+    "frozen": (2, "--"),
+    "shuffled": (3, "--"),
+}
+FLOOR = "The floor scores other real clips in place of the generated ones."
+
+
+def add_scores(page: Page, config: RunConfig, scores: dict[str, Any]) -> None:
+    protocol = scores["protocol"]
+    entries = {name: entry for name, entry in scores.items() if name in METRICS}
+    scored = {name: entry for name, entry in entries.items() if entry["value"] is not None}
+    basis = f"95% intervals over {protocol['clips']:,} held-out clips, for this one seed."
+    page.section("Scores")
+    for name in entries:
+        if name not in scored:
+            page.notice(f"{display(name)} was not scored: {entries[name]['reason']}")
+
+    if plain := {name: entry for name, entry in scored.items() if "controls" not in entry}:
+        table = _score_table(config, plain, protocol["frames"])
+        caption = f"{basis} Drift is the last segment minus the first. {FLOOR}"
+        for reason in {entry["floor"].get("reason") for entry in plain.values()} - {None}:
+            caption += f" It is absent here: {reason}."
+        page.table("scores", "Scores", caption + f" {CAVEAT}" * table.cites_paper, table)
+        panels = [_segment_panel(n, e) for n, e in plain.items() if len(e["segments"]) > 1]
+        if panels:
+            caption = f"Each segment scored on its own; drift shows as a slope. {basis}"
+            page.figure("segments", "Drift", caption, line_figure(panels))
+
+    curves = scores["curves"]
+    page.figure(
+        "appearance",
+        "Motion and colour",
+        "Mean change between frames, shift of the mean colour since the context, and contrast, on "
+        "pixels from 0 to 1. A rollout that freezes, tints or fades leaves the real curve.",
+        line_figure([_curve_panel(name, curves[name]) for name in curves if name not in METRICS]),
+    )
+    if controlled := {name: entry for name, entry in scored.items() if "controls" in entry}:
+        _add_consistency(page, controlled, curves, basis)
+
+
+def number(estimate: dict[str, Any], digits: int, **fields: Any) -> Number | None:
+    if estimate.get("value") is None:
+        return None
+    return Number(estimate["value"], digits, *estimate["interval"], **fields)
+
+
+def band(label: str, x: Any, estimates: Sequence[dict[str, Any]], *style: Any) -> Series:
+    low, high = zip(*(estimate["interval"] for estimate in estimates), strict=True)
+    return Series(label, x, [estimate["value"] for estimate in estimates], low, high, *style)
+
+
+def _sources(entry: dict[str, Any]) -> dict[str, Any]:
+    sources = {"generated": entry, **(entry.get("controls") or {"floor": entry["floor"]})}
+    return {name: block for name, block in sources.items() if block["value"] is not None}
+
+
+def _score_table(config: RunConfig, entries: dict[str, Any], frames: int) -> Table:
+    ends = sorted({frames, *(int(last) for e in entries.values() for last in e["horizons"])})
+    places: list[Where] = [*(Span(1, last) for last in ends), "drift"]
+    rows: list[list[Entry]] = []
+    for name, entry in entries.items():
+        for source, block in _sources(entry).items():
+            by_end = block["horizons"] | {str(frames): block}
+            estimates = [*(by_end.get(str(last), {}) for last in ends), block["drift"]]
+            numbers = [
+                number(
+                    estimate,
+                    digits_for(entry["value"]),
+                    signed=where == "drift",
+                    paper=published(config, name, where) if source == "generated" else None,
+                )
+                for where, estimate in zip(places, estimates, strict=True)
+            ]
+            rows.append([heading(name), source, *numbers])
+    return Table(["Metric", "Clips", *(f"Frames 1-{last}" for last in ends), "Drift"], rows)
+
+
+def _segment_panel(name: str, entry: dict[str, Any]) -> Panel:
+    x = [segment["frames"][1] for segment in entry["segments"]]
+    series = [band(s, x, block["segments"], *STYLES[s]) for s, block in _sources(entry).items()]
+    return Panel(series, "segment's last frame", "", heading(name))
+
+
+def _curve_panel(name: str, curve: dict[str, Any]) -> Panel:
+    series = [
+        Series(source, curve["frames"], line["value"], line["low"], line["high"], *STYLES[source])
+        for source, line in curve.items()
+        if source != "frames"
+    ]
+    return Panel(series, "generated frame", "", name.replace("_", " "))
+
+
+def _add_consistency(
+    page: Page, entries: dict[str, Any], curves: dict[str, Any], basis: str
+) -> None:
+    page.section("Temporal consistency")
+    by_metric = [_sources(entry) for entry in entries.values()]
+    rows: list[list[Entry]] = [
+        [source, *(number(blocks[source], 3) for blocks in by_metric)] for source in by_metric[0]
+    ]
+    caption = (
+        "On DINOv2 frame features. A frozen clip wins consistency and smoothness, so look for "
+        f"values near those of the real clips. {basis}"
+    )
+    page.table(
+        "consistency", "Consistency", caption, Table(["Clips", *map(heading, entries)], rows)
+    )
+    if panels := [_curve_panel(name, curves[name]) for name in entries if name in curves]:
+        page.figure("consistency_by_frame", "Frame by frame", basis, line_figure(panels))

@@ -1,0 +1,1 @@
+"""Grids of runs, their paired effects and their report."""

@@ -1,0 +1,86 @@
+"""A dry run: each cell, with the disk and the time that it still needs, from shapes alone."""
+
+import functools
+import math
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import jax
+import numpy as np
+
+from cct_jax.config import RunConfig
+from cct_jax.models.config import ModelConfig
+from cct_jax.models.network import Network
+from cct_jax.sampling import chunk_generator
+from cct_jax.study.config import StudyConfig
+from cct_jax.study.tasks import Task
+
+SECONDS_PER_CELL = 30  # an allowance for starting, compiling and scoring
+PASSES_PER_TRAINING_STEP = 3  # the backward pass costs two forward ones
+
+
+@functools.cache
+def model_size(model: ModelConfig, window: int, resolution: int) -> tuple[int, float]:
+    """The parameter count, and the floating-point operations of a forward pass on one window."""
+    network = Network(model)
+    x = jax.ShapeDtypeStruct((1, window, resolution, resolution, 3), np.float32)
+    with jax.default_device(jax.devices("cpu")[0]):  # only this backend counts without compiling
+        params = jax.eval_shape(network.init, jax.random.key(0))
+        lowered = jax.jit(network.denoise).lower(params, x, np.zeros(x.shape[:2], np.int32))
+    analysis: Any = lowered.cost_analysis()
+    return sum(leaf.size for leaf in jax.tree.leaves(params)), analysis["flops"]
+
+
+def describe_plan(tasks: Sequence[Task], study: StudyConfig) -> str:
+    cells = [task for task in tasks if task.result == "scores"]
+    trained = {task.cell.run: max(task.workdir.checkpoint_steps(), default=0) for task in cells}
+    rows = [("cell", "run", "status", "disk", "time")]
+    total_bytes, total_seconds = 0.0, 0.0
+    for task in cells:
+        size, seconds, status = 0.0, 0.0, task.status()
+        if status != "done":
+            size, operations = _cost(task.cell.config, trained[task.cell.run])
+            seconds = SECONDS_PER_CELL + operations / (study.teraflops * 1e12)
+            trained[task.cell.run] = max(trained[task.cell.run], task.cell.config.train.steps)
+        rows.append((task.label, task.cell.run, status, _gigabytes(size), _duration(seconds)))
+        total_bytes, total_seconds = total_bytes + size, total_seconds + seconds
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        [
+            *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
+            f"{len(cells)} cells in {len(trained)} training runs, and "
+            f"{len(tasks) - len(cells)} probes.",
+            f"Disk still needed: {_gigabytes(total_bytes)}, besides datasets and metric weights.",
+            f"Estimated time, one run after another: {_duration(total_seconds)}. This counts "
+            f"arithmetic at study.teraflops={study.teraflops:g} (an H100 sustains about 70 on the "
+            f"paper's models, a CPU under 1) plus {SECONDS_PER_CELL} s a cell.",
+        ]
+    )
+
+
+def _cost(config: RunConfig, trained: int) -> tuple[float, float]:
+    """Bytes and operations, for a run that has reached step `trained`."""
+    data, train, rollout = config.data, config.train, config.rollout
+    parameters, per_window = model_size(config.model, data.window, data.resolution)
+    copies = 4 if train.ema_decay else 3  # the weights, Adam's two moments and the EMA
+
+    def checkpoints(steps: int) -> int:
+        return min(train.keep_checkpoints, math.ceil(steps / train.checkpoint_every))
+
+    size = 4 * parameters * copies * max(0, checkpoints(train.steps) - checkpoints(trained))
+    size += 2 * rollout.num_clips * (data.context + rollout.horizon) * data.resolution**2 * 3
+
+    generator = chunk_generator(config)
+    share = generator.window.layout.chunk / data.window if generator.cached else 1
+    windows = share * rollout.num_clips * generator.window.network_calls(rollout.horizon)
+    windows += PASSES_PER_TRAINING_STEP * train.batch_size * max(0, train.steps - trained)
+    return size, windows * per_window
+
+
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.2f} GB"
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

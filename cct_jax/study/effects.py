@@ -1,0 +1,88 @@
+"""Which comparisons a grid allows. Each is a weighted sum of arms, which `Results` estimates."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from cct_jax.report.names import SCHEME_NAMES
+from cct_jax.study.grid import Cell, Setting, describe
+
+Arm = tuple[Setting, str]  # a setting and a scheme: the cells that differ only in their seed
+Weights = dict[str, float]
+
+FACTORIAL: dict[str, Weights] = {
+    "Clean prefix": {"clean_only": 0.5, "df": -0.5, "full": 0.5, "mask_only": -0.5},
+    "Masked loss": {"mask_only": 0.5, "df": -0.5, "full": 0.5, "clean_only": -0.5},
+    "Interaction": {"full": 1, "mask_only": -1, "clean_only": -1, "df": 1},
+    "Full minus DF": {"full": 1, "df": -1},
+}
+
+
+class Effect(NamedTuple):
+    where: str
+    name: str
+    terms: dict[Arm, float]
+    is_interaction: bool = False  # a difference of differences is neither better nor worse
+
+
+def scheme_effects(cells: Sequence[Cell]) -> list[Effect]:
+    return [
+        Effect(describe(setting), name, _terms(setting, weights), name == "Interaction")
+        for setting in dict.fromkeys(cell.setting for cell in cells)
+        for name, weights in _scheme_contrasts(cells).items()
+    ]
+
+
+def interactions(cells: Sequence[Cell], with_leak: bool) -> list[Effect]:
+    """How each scheme effect changes with the leak, or else with each of the other axes."""
+    return [
+        Effect(label, name, _terms(after, weights) | _terms(before, weights, -1), True)
+        for label, before, after, leak in _neighbours(cells)
+        if leak == with_leak
+        for name, weights in _scheme_contrasts(cells).items()
+    ]
+
+
+def axis_effects(cells: Sequence[Cell]) -> list[Effect]:
+    """What each other axis does under each scheme."""
+    return [
+        Effect(label, SCHEME_NAMES[scheme], {(after, scheme): 1, (before, scheme): -1})
+        for label, before, after, _ in _neighbours(cells)
+        for scheme in schemes_in(cells)
+    ]
+
+
+def schemes_in(cells: Sequence[Cell]) -> list[str]:
+    present = {cell.scheme for cell in cells}
+    return [scheme for scheme in SCHEME_NAMES if scheme in present]
+
+
+def _scheme_contrasts(cells: Sequence[Cell]) -> dict[str, Weights]:
+    schemes = schemes_in(cells)
+    if len(schemes) == len(SCHEME_NAMES):
+        return FACTORIAL
+    return {
+        f"{SCHEME_NAMES[after]} minus {SCHEME_NAMES[before]}": {after: 1, before: -1}
+        for before, after in itertools.combinations(schemes, 2)
+    }
+
+
+def _terms(setting: Setting, weights: Weights, sign: int = 1) -> dict[Arm, float]:
+    return {(setting, scheme): sign * weight for scheme, weight in weights.items()}
+
+
+def _neighbours(cells: Sequence[Cell]) -> Iterator[tuple[str, Setting, Setting, bool]]:
+    """Settings that differ on one axis: leaky against causal, or a value against the first."""
+    causal = {cell.setting: cell.config.model.frame_causal for cell in cells}
+    first_values = dict(pair for setting in reversed(causal) for pair in setting).items()
+    for before, after in itertools.combinations(causal, 2):
+        changed = [(key, value) for key, value in before if dict(after).get(key, value) != value]
+        leak = causal[before] != causal[after]
+        if len(changed) != 1 or not (leak or changed[0] in first_values):
+            continue
+        if leak and causal[after]:
+            before, after = after, before
+        shared = tuple(pair for pair in before if pair in after)
+        names = (describe(tuple(p for p in side if p not in shared)) for side in (after, before))
+        label = " minus ".join(names) + (f" ({describe(shared)})" if shared else "")
+        yield label, before, after, leak

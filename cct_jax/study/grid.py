@@ -1,0 +1,144 @@
+"""Expands a study's axes into cells. Cells that train alike share a run."""
+
+import itertools
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from cct_jax import files, settings
+from cct_jax.config import SCHEMES, RunConfig, training_identity
+from cct_jax.errors import InputError, require, require_choice
+from cct_jax.report.names import DISPLAY_NAMES, scheme_of
+from cct_jax.study.config import StudyConfig
+
+MAX_CELLS = 5_000
+NAMED_AXES = {
+    "dataset": "data.name",
+    "backbone": "model.backbone",
+    "norm": "model.norm",
+    "weighting": "scheme.weighting",
+    "protocol": "rollout.protocol",
+}
+# Effects are taken between schemes and over seeds, so these are no part of a cell's setting.
+_WITHIN_A_SETTING = ("scheme", *SCHEMES["df"], "seed")
+_DEFAULTS = settings.flatten(settings.as_dict(RunConfig()))
+_PHRASES = {
+    "data.name": "{}",
+    "model.backbone": "{}",
+    "model.norm": "{} norm",
+    "scheme.weighting": "weighting {}",
+    "rollout.protocol": "{} protocol",
+}
+
+Setting = tuple[tuple[str, Any], ...]  # (dotted key, value) for each axis that tells cells apart
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Cell:
+    config: RunConfig
+    setting: Setting = ()
+
+    @property
+    def scheme(self) -> str:
+        return scheme_of(self.config)
+
+    @property
+    def label(self) -> str:
+        parts = [describe(self.setting, ""), DISPLAY_NAMES[self.scheme], f"seed {self.config.seed}"]
+        return ", ".join(filter(None, parts))
+
+    @cached_property
+    def run(self) -> str:
+        """Its run's folder. This does not depend on the axes, so a grown study keeps its runs."""
+        config = self.config
+        words = f"{config.data.name[:40]}-{config.model.backbone}-{self.scheme}-seed{config.seed}"
+        # Leaving defaults out keeps the name when a later version adds a setting.
+        chosen = {k: v for k, v in training_identity(config).items() if v != _DEFAULTS[k]}
+        return re.sub(r"[^\w-]", "_", f"{words}-{files.digest(chosen)}")
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for two cells exactly when they give the same scores."""
+        config = self.config
+        sampling = [settings.as_dict(section) for section in (config.rollout, config.eval)]
+        return files.digest([self.run, config.train.steps, config.model.fused_kernels, sampling])
+
+
+def describe(setting: Setting, otherwise: str = "all") -> str:
+    def phrase(key: str, value: Any) -> str:
+        if key not in _PHRASES:
+            return f"{key}={value}"
+        return _PHRASES[key].format(DISPLAY_NAMES.get(value, value))
+
+    return ", ".join(phrase(*pair) for pair in setting) or otherwise
+
+
+def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def expand(base: RunConfig, study: StudyConfig) -> list[Cell]:
+    """Seed by seed, so that a study which is cut short has whole comparisons."""
+    axes = _axes(study)
+    size = math.prod(map(len, axes.values()))
+    require(size <= MAX_CELLS, f"study.axes give {size:,} cells; the limit is {MAX_CELLS:,}")
+    varying = [key for key in axes if len(axes[key]) > 1 and key not in _WITHIN_A_SETTING]
+    cells = []
+    for values in itertools.product(*axes.values()):
+        config = _configure(base, dict(zip(axes, values, strict=True)))
+        for metric in study.metrics:
+            require(metric in config.eval.metrics, f"study.metrics: add {metric} to eval.metrics")
+        flat = settings.flatten(settings.as_dict(config))
+        cells.append(Cell(config, tuple((key, flat[key]) for key in varying)))
+    # An axis that means nothing to a cell, as the norm to a DiT, neither repeats nor labels it.
+    return [
+        Cell(first.config, tuple(p for p in first.setting if all(p in c.setting for c in others)))
+        for first, *others in group_by(cells, lambda cell: cell.key).values()
+    ]
+
+
+@dataclass(frozen=True)
+class _Axis:
+    values: tuple[Any, ...]  # lets `settings` split a command line's "a,b"
+
+
+def _axes(study: StudyConfig) -> dict[str, tuple[Any, ...]]:
+    axes = {}
+    for name, values in settings.flatten(study.axes).items():
+        key = NAMED_AXES.get(name, name)
+        require(key not in axes, f"study.axes gives {key} twice, under two names")
+        axes[key] = settings.build(_Axis, {"values": values}).values
+        require(axes[key], f"study.axes.{name} is empty; give at least one value")
+    require(
+        "scheme" not in axes or not axes.keys() & SCHEMES["df"].keys(),
+        "study.axes sets the scheme twice: by name, and by its flags",
+    )
+    first = ["seed", *NAMED_AXES.values()]
+    order = [*first, *sorted(axes.keys() - {*first, *_WITHIN_A_SETTING}), *_WITHIN_A_SETTING]
+    return {key: axes[key] for key in order if key in axes}
+
+
+def _configure(base: RunConfig, point: dict[str, Any]) -> RunConfig:
+    changes = dict(point)
+    if "scheme" in changes:
+        require_choice("study.axes.scheme", changes["scheme"], SCHEMES)
+        changes |= SCHEMES[changes.pop("scheme")]
+    try:
+        config = settings.replace(base, changes)
+    except InputError as error:
+        where = ", ".join(f"{key}={value}" for key, value in point.items())
+        raise InputError(f"study.axes, at {where}: {error}") from error
+    require(not config.rollout.video, "a study scores held-out clips; unset rollout.video")
+    # Training that stops at a step keeps its checkpoint, which rotation would otherwise delete.
+    if 0 < config.rollout.checkpoint < config.train.steps:
+        return settings.replace(config, {"train.steps": config.rollout.checkpoint})
+    return config

@@ -1,0 +1,170 @@
+"""A study's report.html, from whichever cells have finished."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cct_jax import files, settings
+from cct_jax.config import RunConfig
+from cct_jax.metrics.table import METRICS
+from cct_jax.report import leak, losses
+from cct_jax.report.figures import Panel, line_figure
+from cct_jax.report.names import architecture, display
+from cct_jax.report.page import Page
+from cct_jax.report.published import CAVEAT
+from cct_jax.report.run_scores import FLOOR
+from cct_jax.report.tables import Entry, Table
+from cct_jax.study import effects, figures, samples, tables
+from cct_jax.study.config import StudyConfig
+from cct_jax.study.grid import Cell, describe, group_by
+from cct_jax.study.results import Results
+from cct_jax.study.tasks import Task
+
+MEANS = "Means over seeds, with 95% intervals that cover seeds and clips."
+BOLD = "Bold marks the best mean of a setting, which need not be a detectable difference."
+FIRST_EFFECT_COLUMN = 3
+
+
+def write_report(base: RunConfig, study: StudyConfig, tasks: Sequence[Task], root: Path) -> Path:
+    cells, results = [task.cell for task in tasks if task.result == "scores"], Results(tasks)
+    subtitle = (
+        f"{len(results.features)} of {len(cells)} cells scored, from "
+        f"{len({cell.run for cell in cells})} training runs on "
+        f"{', '.join(dict.fromkeys(display(cell.config.data.name) for cell in cells))}"
+    )
+    page = Page(root, root.resolve().name, subtitle)
+    _add_notices(page, tasks, results)
+    if results.metrics:
+        headline = _headline(study, results)
+        _add_effects(page, cells, results, headline)
+        _add_scores(page, results, headline)
+        samples.add_rollouts(page, results, headline[0])
+    _add_probes(page, tasks)
+    _add_training(page, base, tasks)
+
+    page.section("Cells")
+    rows: list[list[Entry]] = [[t.label, t.status(), f"runs/{t.cell.run}"] for t in tasks]
+    caption = "Each run's folder is an ordinary workdir, with a report of its own."
+    page.table("cells", "Cells", caption, Table(["Cell", "Status", "Run"], rows))
+    page.details("All settings", {"study": settings.as_dict(study)} | settings.as_dict(base))
+    return page.write()
+
+
+def _headline(study: StudyConfig, results: Results) -> list[str]:
+    chosen = [name for name in study.metrics if name in results.metrics]
+    distances = [name for name in results.metrics if METRICS[name].kind == "clips"]
+    return chosen or distances or results.metrics[:1]
+
+
+def _add_notices(page: Page, tasks: Sequence[Task], results: Results) -> None:
+    records = {task: task.record() for task in tasks}
+    if failed := [f"{t.label}: {r['error']}" for t, r in records.items() if "error" in r]:
+        page.notice("\n".join(["These failed, and are left out:", *failed]))
+    if waiting := sum(task.status() == "to do" for task in tasks):
+        page.notice(f"{waiting} of {len(tasks)} tasks have not finished, and are left out.")
+    lacking = {name: why for r in records.values() for name, why in r.get("lacking", {}).items()}
+    for name, why in lacking.items():
+        page.notice(f"{display(name)} was not scored in some or all cells: {why}")
+    if any(len(seeds) == 1 for seeds in results.arms.values()):
+        page.notice(
+            "Some results rest on only one seed. Their intervals cover the choice of clips alone, "
+            "and another seed can reverse a ranking. Give study.axes.seed three or more values."
+        )
+
+
+def _add_effects(page: Page, cells: list[Cell], results: Results, metrics: list[str]) -> None:
+    kinds = {
+        ("effects", "Effects of the scheme"): (
+            effects.scheme_effects(cells),
+            "With all four schemes, each change is averaged over the other's two states, and the "
+            "interaction is the clean prefix's effect with the masked loss minus that without.",
+        ),
+        ("effects_against_leak", "Effects against the leak"): (
+            effects.interactions(cells, with_leak=True),
+            "Each effect in a leaky model minus the same effect in a frame-causal one. If the "
+            "scheme only repairs the leak, these favour the leaky model. Between backbones, more "
+            "than the leak differs.",
+        ),
+        ("effects_of_axes", "Effects of the other axes"): (
+            effects.axis_effects(cells),
+            "One setting minus another, under each scheme.",
+        ),
+        ("effects_against_axes", "Effects against the other axes"): (
+            effects.interactions(cells, with_leak=False),
+            "Each effect of the scheme in one setting minus the same effect in another.",
+        ),
+    }
+    found = {
+        names: (table, caption)
+        for names, (comparisons, caption) in kinds.items()
+        if (table := tables.effect_table(results, comparisons, metrics)).rows
+    }
+    if not found:
+        return
+    page.section("Effects")
+    page.text(
+        "Each effect is a difference paired on seeds and on clips, with a 95% interval that covers "
+        "both. Drift is the last segment minus the first. The intervals are not adjusted for their "
+        "number: of twenty effects that do not exist, about one will seem to."
+    )
+    for (name, title), (table, caption) in found.items():
+        if name == "effects":
+            legend = "A point is hollow where its interval spans zero."
+            page.figure("effects_plot", title, legend, figures.forest(table, FIRST_EFFECT_COLUMN))
+        page.table(name, title, caption, table)
+
+
+def _add_scores(page: Page, results: Results, headline: list[str]) -> None:
+    def add(name: str, title: str, caption: str, table: Table) -> None:
+        page.table(name, title, f"{caption} {MEANS}" + f" {CAVEAT}" * table.cites_paper, table)
+
+    page.section("Scores")
+    page.text("Tables and figures are numbered as in Wei and Zhou's paper.")
+    caption = f"Scores of the whole rollout. {FLOOR} {BOLD}"
+    add("table_1", "Table 1", caption, tables.endpoints(results, headline))
+    for index, metric in enumerate(headline):
+        if panels := figures.segment_panels(results, metric):
+            suffix, caption = f"_{metric}" if index else "", f"{display(metric)} of each segment."
+            extra = f" ({display(metric)})" if index else ""
+            figure = line_figure(panels, 2 if len(panels) == 4 else 3)
+            page.figure(f"figure_2{suffix}", f"Figure 2{extra}", f"{caption} {MEANS}", figure)
+            add(f"table_3{suffix}", f"Table 3{extra}", caption, tables.by_segment(results, metric))
+    if table := tables.norm_ablation(results, headline[0]):
+        add("table_4", "Table 4", f"{display(headline[0])} with and without the leak.", table)
+    if others := [name for name in results.metrics if name not in headline]:
+        caption = "The other metrics, at each horizon."
+        add("table_5", "Table 5", caption, tables.by_horizon(results, others))
+
+
+def _add_probes(page: Page, tasks: Sequence[Task]) -> None:
+    outputs = {t.cell: path for t in tasks if t.result == "probe" and (path := t.output())}
+    by_name = group_by(outputs, lambda cell: architecture(cell.config.model))
+    probes = {
+        name if len(cells) == 1 else describe(cell.setting): files.read_json(outputs[cell])
+        for name, cells in by_name.items()
+        for cell in cells
+    }
+    if probes:
+        page.section("Leak probe")
+        leak.add_influence(page, "figure_3", "Figure 3", probes)
+
+
+def _add_training(page: Page, base: RunConfig, tasks: Sequence[Task]) -> None:
+    page.section("Training")
+    caption = (
+        "The four schemes on one window. Darker frames are noisier; the orange bar marks the "
+        "frames in the loss."
+    )
+    page.figure("figure_1", "Figure 1", caption, figures.scheme_diagram(base.data))
+    runs = [first for first, *_ in group_by(tasks, lambda task: task.cell.run).values()]
+    panels = []
+    for setting, group in group_by(runs, lambda task: task.cell.setting).items():
+        series = []
+        for scheme in effects.schemes_in([task.cell for task in group]):
+            logs = [losses.read_log(t.workdir.train_log) for t in group if t.cell.scheme == scheme]
+            series += losses.loss_series(logs, "loss", display(scheme), figures.shade_of(scheme))
+        trained = tuple(pair for pair in setting if not pair[0].startswith(("rollout.", "eval.")))
+        if series:
+            panels.append(Panel(series, "step", "loss", describe(trained, ""), log_y=True))
+    if panels:
+        figure = line_figure(panels, 2 if len(panels) == 4 else 3)
+        page.figure("loss", "Loss", f"{losses.CAPTION} Means over seeds.", figure)
