@@ -8,6 +8,7 @@
 """
 
 import argparse
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,9 @@ def main(argv: list[str] | None = None) -> None:
     hosts.add_argument("--num-processes", type=int, metavar="N")
     hosts.add_argument("--process-id", type=int, metavar="I")
     flags, rest = parser.parse_known_args(argv)
+    messages = logging.getLogger("cct_jax")
+    messages.handlers, messages.propagate = [logging.StreamHandler()], False
+    messages.setLevel(logging.INFO)
     with exit_on_error():
         overrides = config_files.parse_overrides(rest)
         require(

@@ -85,6 +85,6 @@ class RolloutConfig:
         return max(1, round(self.refine_strength * self.steps))
 
     def of_one_window(self) -> "RolloutConfig":
-        """Without the settings that a window's loop does not read, so that they recompile nothing."""
+        """Resets the settings that a window does not read, so that they recompile nothing."""
         unread = ("horizon", "num_clips", "batch_size", "seed", "checkpoint", "weights", "video")
         return replace(self, **{name: getattr(RolloutConfig, name) for name in unread})

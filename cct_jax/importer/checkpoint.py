@@ -31,7 +31,7 @@ def import_checkpoint(source: Path, workdir: Workdir, overrides: Mapping[str, An
     tensors = lightning or tensors
     require(
         any(name.startswith(weights.PREFIX) for name in tensors),
-        f"{source} is not a Diffusion Forcing checkpoint: no tensor's name starts with {weights.PREFIX}",
+        f"{source} is not a Diffusion Forcing checkpoint: it has no {weights.PREFIX}* tensor",
     )
     for name, value in tensors.items():
         known = name.startswith(weights.PREFIX) or _BESIDE_THE_NETWORK.fullmatch(name)

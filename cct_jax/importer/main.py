@@ -29,7 +29,7 @@ def main(argv: list[str] | None = None) -> None:
     print(
         f"Imported a U-Net of width {sizes.width}, multipliers {sizes.multipliers} and "
         f"{sizes.heads} heads of {sizes.head_dim} into {flags.workdir}\n"
-        f"Schedule: {'from the file' if config.diffusion.alpha_bar else 'cosine, as the file has none'}\n"
+        f"Schedule: {'as stored' if config.diffusion.alpha_bar else 'cosine, as none is stored'}\n"
         f"Not in the file, so check: data.name={data.name} data.resolution={data.resolution} "
         f"data.window={data.window} data.context={data.context} data.frame_skip={data.frame_skip}"
     )

@@ -12,9 +12,12 @@ from jaxtyping import Array, Float
 from cct_jax.models import attention
 from cct_jax.models.attention import Timeline
 from cct_jax.models.config import ModelConfig
+from cct_jax.models.kernels import tiling
 from cct_jax.models.norms import GroupNorm, layer_norm
 
 Features = Float[Array, "batch time height width channels"]
+
+NORM_EPS = 1e-5
 
 
 def uniform(fan_in: int) -> nn.initializers.Initializer:
@@ -82,7 +85,13 @@ class AttentionBlock(nn.Module):
         b_out = self.param("out_bias", uniform(inner), (width,)).astype(x.dtype)
 
         tokens = x.reshape(*x.shape[:2], -1, width)
-        y = layer_norm(tokens, scale, shift, eps=1e-5)
+        if tiles := self._fused_tiling(tokens):
+            from cct_jax.models.kernels.temporal import Parameters, temporal_block
+
+            params = Parameters(scale, shift, w_qkv, w_out, b_out)
+            return temporal_block(tiles, NORM_EPS, tokens, params, timeline.bias).reshape(x.shape)
+
+        y = layer_norm(tokens, scale, shift, NORM_EPS)
         if self.kind == "linear":
             update = attention.attend_linearly(y, w_qkv, w_out, heads)
         elif self.kind == "spatial":
@@ -90,3 +99,12 @@ class AttentionBlock(nn.Module):
         else:
             update = attention.attend_with_cache(self, y @ w_qkv, heads, timeline.bias) @ w_out
         return (tokens + update + b_out).reshape(x.shape)
+
+    def _fused_tiling(self, tokens: attention.Tokens) -> tiling.Tiling | None:
+        """How the fused kernel would run this call, or None where XLA must."""
+        cache = attention.CACHE
+        uses_cache = self.has_variable(cache, "past") or self.is_mutable_collection(cache)
+        if not self.config.fused_kernels or self.kind != "temporal" or uses_cache:
+            return None
+        tiles = tiling.on_this_device(tokens.shape, self.config.unet)
+        return None if tiles.obstacle(tokens.dtype) else tiles

@@ -36,7 +36,7 @@ def influence_matrix(
     takes one tangent for every number in `x`. `chunk` tangents run at a time.
     """
     ProbeConfig(method, chunk)
-    function, x = _checked(denoise, x, levels)
+    function, x = checked(denoise, x, levels)
     frames, frame_size = x.shape[1], x[:, 0].size
     if method == "directional":
         directions = jax.random.normal(jax.random.key(seed), x.shape, x.dtype)
@@ -54,7 +54,7 @@ def level_influence_matrix(
 
     Levels are integers, so this is a difference, not a derivative.
     """
-    function, x = _checked(denoise, x, levels)
+    function, x = checked(denoise, x, levels)
     call, levels = jax.jit(lambda f, *inputs: f(*inputs)), jnp.asarray(levels)
     base, moved = call(function, x, levels), (levels + top // 2) % top
     changes = (
@@ -74,7 +74,7 @@ def leak_summary(matrix: Matrix) -> dict[str, Any]:
     return {"causal_mass": causal, "acausal_mass": acausal, "ratio": ratio, "verdict": verdict}
 
 
-def _checked(denoise: Callable[[Any, Any], Any], x: Frames, levels: Any) -> tuple[Partial, Frames]:
+def checked(denoise: Callable[[Any, Any], Any], x: Frames, levels: Any) -> tuple[Partial, Frames]:
     """As a pytree, a function's weights reach the compiler as arguments, not as constants."""
     x = jnp.asarray(x)
     require(

@@ -1,4 +1,4 @@
-"""The training loop. A step's batch and noise depend on (seed, step) alone, so resuming is exact."""
+"""The training loop. Batches and noise depend on (seed, step) alone, so resuming is exact."""
 
 import contextlib
 import signal
@@ -17,7 +17,7 @@ from cct_jax.training import checkpoints
 from cct_jax.training.recorder import Recorder
 from cct_jax.training.start import starting_items
 from cct_jax.training.state import from_items
-from cct_jax.training.step import Shard, make_stepper, parallel_steps
+from cct_jax.training.step import Shard, make_stepper, on_devices, parallel_steps
 from cct_jax.workdir import Workdir
 
 HELD_OUT_BATCHES = 4
@@ -49,7 +49,7 @@ def train(config: RunConfig, workdir: Workdir, dataset: Dataset) -> None:
         f"from step {start:,} on {jax.device_count()} x {jax.devices()[0].device_kind}"
     )
 
-    state = from_items(items, config.train)
+    state = on_devices(from_items(items, config.train))
     train_step, held_out_step = parallel_steps(make_stepper(config))
     flags = (config.scheme.clean_prefix, config.scheme.mask_prefix_loss)
     held_out = _held_out_shards(config, dataset)

@@ -20,10 +20,11 @@ from cct_jax.workdir import Workdir
 
 def require_devices_fit(config: RunConfig) -> None:
     train, devices = config.train, jax.device_count()
+    parts = devices * train.accumulation
     require(
-        train.batch_size % (devices * train.accumulation) == 0,
+        train.batch_size % parts == 0,
         f"train.batch_size ({train.batch_size}) does not split over {devices} device(s) and "
-        f"train.accumulation={train.accumulation}; use a multiple of {devices * train.accumulation}",
+        f"train.accumulation={train.accumulation}; use a multiple of {parts}",
     )
     require(
         not train.deterministic or runtime.DETERMINISTIC_FLAG in os.environ.get("XLA_FLAGS", ""),

@@ -43,7 +43,7 @@ def stream_key(seed: int | Array, stream: int) -> Array:
 def drop_actions(
     key: Array, actions: Int[Array, "time skip"], rate: float
 ) -> Int[Array, "time skip"]:
-    """Hides all of a clip's actions at `rate`, for guidance, and as often those of its first frames.
+    """Hides all of a clip's actions at `rate`, for guidance, and as often only its first ones.
 
     The second case is a rollout from footage whose own actions nobody recorded.
     """
@@ -171,3 +171,9 @@ def parallel_steps(stepper: Stepper) -> tuple[Any, Any]:
             stepper.held_out, in_axes=(None, 0, None, None), static_broadcasted_argnums=(2, 3)
         ),
     )
+
+
+def on_devices(state: TrainState) -> TrainState:
+    """Placed as a step leaves it; from host arrays, the second step would compile again."""
+    copy = jax.pmap(lambda state, _: state, AXIS, in_axes=(None, 0), out_axes=None)
+    return copy(state, jnp.zeros(jax.local_device_count()))

@@ -1,0 +1,82 @@
+"""Small configs and models that several areas' tests share, so that they share compiled code."""
+
+import functools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from cct_jax import config_files, settings
+from cct_jax.config import RunConfig
+from cct_jax.importer import weights
+from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
+from cct_jax.models.network import Network
+from cct_jax.stages.probe import random_params
+
+REPOSITORY = Path(__file__).parent.parent
+REFERENCE = REPOSITORY / "tests" / "reference"
+REFERENCE_WEIGHTS = REFERENCE / "unet_tiny_weights.safetensors"
+
+TINY = {
+    "dit": {"backbone": "dit"},
+    "frame_unet": {"backbone": "unet", "norm": "frame"},
+    "leaky_unet": {"backbone": "unet", "norm": "temporal"},
+}
+
+
+def smoke(**changes):
+    """The smoke config, with `train__steps=3` for `train.steps`."""
+    values = config_files.read_config("smoke")
+    dotted = {key.replace("__", "."): value for key, value in changes.items()}
+    return settings.build(RunConfig, settings.merge(values, dotted))
+
+
+@functools.cache
+def tiny_model(name, actions=False, causal=True):
+    sizes = {"unet": UNetConfig(16, (1,), 2, 4), "dit": DiTConfig(16, 2, 2, 2)}
+    network = Network(ModelConfig(**TINY[name], **sizes, actions=actions, causal=causal))
+    return network, random_params(network, seed=0)
+
+
+def random_window(batch=2, frames=5, size=4, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((batch, frames, size, size, 3), np.float32)
+    return x, rng.integers(1000, size=(batch, frames), dtype=np.int32)
+
+
+@functools.cache
+def reference_cases():
+    return dict(np.load(REFERENCE / "unet_tiny_cases.npz"))
+
+
+@functools.cache
+def reference_model(norm):
+    tensors = load_file(REFERENCE_WEIGHTS)
+    config = ModelConfig(norm=norm, unet=weights.infer_sizes(tensors))
+    return Network(config), weights.convert(tensors, config)
+
+
+def read_log(workdir):
+    return [json.loads(line) for line in (workdir / "train_log.jsonl").read_text().splitlines()]
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def start_cct(*flags, **options):
+    command = [sys.executable, "-m", "cct_jax.main", *map(str, flags)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, cwd=REPOSITORY, **pipes, **options)
+
+
+def finish(process, code=0, timeout=900):
+    try:
+        output, _ = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    assert process.returncode == code, output
+    return output

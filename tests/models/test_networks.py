@@ -1,0 +1,118 @@
+import dataclasses
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import traverse_util
+
+from cct_jax.errors import InputError
+from cct_jax.importer import weights
+from cct_jax.models import attention
+from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
+from cct_jax.models.network import Network
+from tests.helpers import REFERENCE, TINY, random_window, tiny_model
+
+
+def shapes(config):
+    return jax.eval_shape(Network(config).init, jax.random.key(0))
+
+
+@pytest.mark.parametrize("backbone, count", [("unet", 18_653_523), ("dit", 18_840_256)])
+def test_paper_parameter_counts(backbone, count):
+    assert sum(leaf.size for leaf in jax.tree.leaves(shapes(ModelConfig(backbone)))) == count
+
+
+def test_paper_unet_has_the_reference_tensors():
+    rows = (line.split("\t") for line in (REFERENCE / "unet_paper_shapes.tsv").open())
+    theirs = {weights.PREFIX + name: tuple(map(int, shape.split("x"))) for name, shape in rows}
+    tensors = {name: np.broadcast_to(np.float32(0), shape) for name, shape in theirs.items()}
+    tensors |= {name: 1e4 ** (-np.arange(16) / 16) for name in theirs if name.endswith("freqs")}
+    assert weights.infer_sizes(tensors) == UNetConfig()
+    chex.assert_trees_all_equal_shapes(
+        weights.convert(tensors, ModelConfig()), shapes(ModelConfig())
+    )
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize(
+    "config, shape",
+    [
+        (ModelConfig(unet=UNetConfig(24, (2, 1, 3), 3, 6, (0,))), (3, 7, 12, 20, 3)),
+        (ModelConfig("dit", dit=DiTConfig(36, 2, 3, 5), actions=True), (1, 1, 10, 15, 3)),
+    ],
+)
+def test_any_size_that_divides(config, shape, precision):
+    x, levels = jax.ShapeDtypeStruct(shape, jnp.float32), jax.ShapeDtypeStruct(shape[:2], jnp.int32)
+    output = jax.eval_shape(Network(config, precision).denoise, shapes(config), x, levels)
+    assert (output.shape, output.dtype) == (shape, jnp.float32)
+
+
+def test_unet_starts_as_pytorch_would():
+    _, params = tiny_model("leaky_unet")
+    kernel = traverse_util.flatten_dict(params, sep="/")["up0/block1/conv1/kernel"]
+    bound = (3 * 3 * 32) ** -0.5
+    assert 0.99 * bound < np.abs(kernel).max() <= bound
+    assert kernel.std() == pytest.approx(bound / 3**0.5, rel=0.03)
+
+
+def test_fresh_dit_outputs_zero():
+    network, _ = tiny_model("dit")
+    params = jax.jit(network.init)(jax.random.key(0))
+    assert not jax.jit(network.denoise)(params, *random_window()).any()
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_padding_equals_a_shorter_window(name):
+    network, params = tiny_model(name)
+    x, levels = random_window()
+    padded = jax.jit(network.denoise)(params, x, levels, valid=jnp.arange(5) >= 2)
+    short = jax.jit(network.denoise)(params, x[:, 2:], levels[:, 2:])
+    chex.assert_trees_all_close(padded[:, 2:], short, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["dit", "frame_unet"])
+def test_cache_equals_recomputing(name):
+    network, params = tiny_model(name, actions=True)
+    network = dataclasses.replace(network, recency_bias=0.4)
+    x, levels = random_window()
+    actions, valid = levels[..., None] % 5 - 1, jnp.arange(5) >= 1
+
+    @jax.jit
+    def both(params):
+        decode = network.prefill(params, x[:, :3], levels[:, :3], actions, valid)
+        whole = network.denoise(params, x, levels, actions, valid)
+        return decode(x[:, 3:], levels[:, 3:]), whole[:, 3:]
+
+    chex.assert_trees_all_close(*both(params), atol=1e-5)
+
+
+@pytest.mark.parametrize("config", [ModelConfig("unet"), ModelConfig("dit", causal=False)])
+def test_cache_refuses_a_model_that_is_not_frame_causal(config):
+    with pytest.raises(InputError, match="not frame-causal"):
+        Network(config).prefill({}, *random_window())
+
+
+@pytest.mark.parametrize("name", ["dit", "leaky_unet"])
+def test_bf16_stays_near_float32_and_casting_early_changes_nothing(name):
+    exact, params = tiny_model(name)
+    half = dataclasses.replace(exact, precision="bf16")
+    run = functools.partial(jax.jit(half.denoise), x=random_window()[0], levels=random_window()[1])
+    truth = jax.jit(exact.denoise)(params, *random_window())
+    assert 0 < np.linalg.norm(run(params) - truth) / np.linalg.norm(truth) < 0.03
+    chex.assert_trees_all_close(run(half.cast(params)), run(params), atol=0.02)
+
+
+def test_recency_bias_weights_frames_geometrically():
+    frames, strength = 4, 0.7
+    values = np.arange(frames, dtype=np.float32).reshape(1, frames, 1, 1)
+    qkv = np.concatenate([np.zeros((1, frames, 1, 4), np.float32), values, values], axis=-1)
+    bias = attention.timeline(frames, 0, None, causal=True, recency=strength).bias
+    mixed, _ = attention.attend_in_time(qkv, 1, bias)
+    expected = [
+        np.average(np.arange(t + 1), weights=np.exp(-strength * np.arange(t, -1, -1)))
+        for t in range(frames)
+    ]
+    np.testing.assert_allclose(mixed[0, :, 0, 0], expected, rtol=1e-5)

@@ -1,0 +1,49 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+from scipy import stats
+
+from cct_jax.diffusion.config import DiffusionConfig
+from cct_jax.diffusion.schedule import Schedule
+from cct_jax.probes import context
+
+SCHEDULE, LEVEL = Schedule(DiffusionConfig()), 600
+
+
+def extrapolate(x, levels, actions, valid):
+    """Takes the target to continue the last two frames' trend, if it may see both."""
+    frames = x / SCHEDULE.alpha_bar[14] ** 0.5
+    guess = jnp.where(valid[-3], 2 * frames[:, -2:-1] - frames[:, -3:-2], 0)
+    signal, noise = SCHEDULE.scales(levels)
+    return (signal * x - guess) / noise
+
+
+def test_losses_match_a_closed_form():
+    starts = np.array([10, 50, 120])
+    ramps = starts[:, None] + 20 * np.arange(3)
+    clips = np.broadcast_to(ramps[..., None, None, None], (3, 3, 2, 2, 3)).astype(np.uint8)
+    others, actions = np.roll(clips, 1, axis=0), np.zeros((3, 3, 1), int)
+    true, shuffled, other = context.context_losses(
+        Partial(extrapolate), SCHEDULE, LEVEL, clips, others, actions, range(3)
+    )
+
+    def loss(error_in_pixels):
+        return (error_in_pixels / 127.5) ** 2 / (1 - SCHEDULE.alpha_bar[LEVEL])
+
+    np.testing.assert_allclose(true[0], loss(ramps[:, -1] - 127.5), rtol=1e-4)
+    np.testing.assert_allclose(true[2], 0, atol=1e-9)
+    np.testing.assert_allclose(shuffled[2], loss(60), rtol=1e-4)
+    np.testing.assert_allclose(other[2], loss(starts - np.roll(starts, 1)), rtol=1e-4)
+
+
+def test_gaps_are_paired_t_intervals():
+    losses = np.random.default_rng(0).random((3, 3, 12))
+    gap = context.summarise(losses, 3, LEVEL)["gap_to_true"]["other_clip"][1]
+    expected = stats.ttest_rel(losses[2, 1], losses[0, 1]).confidence_interval()
+    assert gap["interval"] == pytest.approx(list(expected))
+
+
+@pytest.mark.parametrize("window, lengths", [(2, [0, 1]), (5, [0, 1, 2, 4]), (8, [0, 1, 2, 4, 7])])
+def test_lengths(window, lengths):
+    assert context.context_lengths(window) == lengths
