@@ -74,7 +74,7 @@ def _score(options: argparse.Namespace) -> dict[str, Any]:
             inside = path and options.features.resolve().is_relative_to(path.resolve())
             require(not inside, f"--features must lie outside --{name}, where .npz is a clip")
 
-    from cct_jax.metrics.clips import Clips, copied_frames
+    from cct_jax.metrics.clips import Clips, copied_frames, overlap
     from cct_jax.metrics.protocol import score, summary
 
     sets = {
@@ -82,6 +82,8 @@ def _score(options: argparse.Namespace) -> dict[str, Any]:
         for name, path in inputs.items()
         if path
     }
+    if "reference" in sets and (problem := overlap(sets["reference"], sets["real"])):
+        raise CctError(problem)
     if options.context is None and (copied := copied_frames(sets["generated"], sets["real"])):
         raise CctError(
             f"every generated clip starts with {copied} frame(s) of its real clip; pass "

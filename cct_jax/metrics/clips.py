@@ -113,9 +113,10 @@ def require_paired(generated: Clips, real: Clips) -> None:
         )
 
 
-def require_disjoint(reference: Clips, real: Clips) -> None:
+def overlap(reference: Clips, real: Clips) -> str:
+    """Why `reference` would give too low a floor, or nothing if it shares no clip with `real`."""
     repeated = len(set(reference.hashes) & set(real.hashes))
-    require(not repeated, f"reference repeats {repeated} of the real clips; it must hold others")
+    return f"reference repeats {repeated} of the real clips; it must not" if repeated else ""
 
 
 def copied_frames(generated: Clips, real: Clips) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cct_jax.errors import CctError, require, require_range
 from cct_jax.metrics import curves, statistics, weights
-from cct_jax.metrics.clips import Clips, require_comparable, require_disjoint, require_paired
+from cct_jax.metrics.clips import Clips, overlap, require_comparable, require_paired
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import Extractor, extractor_for
 from cct_jax.metrics.features import Features, Span, load_features, segments
@@ -52,11 +52,12 @@ def score(
     generated, real = _clips(generated, "generated"), _clips(real, "real")
     require_comparable(generated, real)
     require_paired(generated, real)
-    candidates = {"generated": generated}
+    candidates, no_floor = {"generated": generated}, NO_REFERENCE
     if reference is not None:
-        candidates["floor"] = _clips(reference, "reference")
-        require_comparable(candidates["floor"], real)
-        require_disjoint(candidates["floor"], real)
+        reference = _clips(reference, "reference")
+        require_comparable(reference, real)
+        if not (no_floor := overlap(reference, real)):
+            candidates["floor"] = reference
     length, height, width, _ = real.shape
     require_range("context", context, 0)
     require(context < length, f"context is {context}, which leaves none of the {length} frames")
@@ -77,7 +78,7 @@ def score(
             except CctError as error:
                 scores[name] = _absent(str(error))
                 continue
-            scores[name] = _report(features, name, job)
+            scores[name] = _report(features, name, job, no_floor)
             if per_frame and METRICS[name].statistic == "mean":
                 lines[name] = curves.curve(per_frame, features.frames)
     if features_path is not None:
@@ -125,13 +126,13 @@ def _absent(reason: str) -> dict[str, Any]:
     return {"value": None, "reason": reason}
 
 
-def _report(features: Features, name: str, job: Job) -> dict[str, Any]:
+def _report(features: Features, name: str, job: Job, no_floor: str) -> dict[str, Any]:
     blocks = {s: _estimates(features, name, s, job.config) for s in features.metrics[name]}
     report = blocks.pop("generated")
     if METRICS[name].kind == "frames":
         report["controls"] = blocks
     else:
-        report["floor"] = blocks.get("floor", _absent(NO_REFERENCE))
+        report["floor"] = blocks.get("floor", _absent(no_floor))
     return report | {
         "better": METRICS[name].better,
         "extractor": job.extractor.name,

@@ -9,10 +9,12 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import stdtrit
+from threadpoolctl import ThreadpoolController
 
 from cct_jax.metrics.table import MAX_PSNR
 
 CONFIDENCE = 0.95
+_THREADS = ThreadpoolController()
 
 Counts = Int[np.ndarray, "resamples clips"]
 Pairs = Float[np.ndarray, "clips 2 dim"]  # each clip's features, and those of its true clip
@@ -47,7 +49,9 @@ def frechet(features: Pairs, counts: Counts) -> Values:
         overlap = np.sqrt(np.linalg.eigvalsh(cross @ cross.T).clip(0)).sum()
         return np.sum((mean_a - mean_b) ** 2) + np.vdot(a, a) + np.vdot(b, b) - 2 * overlap
 
-    return np.array([distance(count) for count in counts]).clip(0)
+    # On such small matrices BLAS threads mostly wait, which on a busy CPU is many times slower.
+    with _THREADS.limit(limits=1, user_api="blas"):
+        return np.array([distance(count) for count in counts]).clip(0)
 
 
 def polynomial_mmd(features: Pairs, counts: Counts) -> Values:

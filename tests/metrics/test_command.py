@@ -38,6 +38,7 @@ def test_scores_are_printed_and_written(folders, tmp_path, capsys):
         ("--segment=0", "at least 1"),
         ("--batch-frames=many", "must be of type int"),
         ("--jedi_resolution=100", "multiple of 16"),
+        ("--reference={}/b", "repeats 3 of the real"),
         ("--real={}/nowhere", "does not exist"),
         ("--out={}/b/00000.npy", "must end in .json"),
         ("--out={}/b/00000.npy/scores.json", "cannot be written"),

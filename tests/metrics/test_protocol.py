@@ -140,6 +140,13 @@ def test_a_metric_that_cannot_be_computed_says_why_and_spares_the_rest():
     assert list(missing_weights(settings)) == ["fvd", "jedi", "lpips"]
 
 
+def test_a_reference_that_repeats_a_real_clip_gives_no_floor():
+    reference = np.concatenate([REFERENCE[:4], REAL[:1]])
+    floor = score(GENERATED, REAL, config=config("psnr"), reference=reference)["psnr"]["floor"]
+    assert floor["value"] is None
+    assert "repeats 1 of the real" in floor["reason"]
+
+
 def test_running_out_of_memory_spares_the_rest(monkeypatch):
     def run(*args, original=batching.run):
         if args[-1] == "ssim":
@@ -192,7 +199,6 @@ def test_a_bright_clip_in_a_signed_array_keeps_its_range():
         ({"generated": np.moveaxis(GENERATED, -1, 2)}, "channels first"),
         ({"generated": iter(GENERATED)}, "give a folder"),
         ({"reference": REFERENCE[:3]}, "reference holds 3"),
-        ({"reference": np.concatenate([REFERENCE[:4], REAL[:1]])}, "repeats 1 of the real"),
         ({"context": 14}, "leaves none"),
         ({"context": -1}, "at least 0"),
     ],
