@@ -16,6 +16,7 @@ Ref = Any  # an array in global or shared memory
 Tile = Float[Array, "rows columns"]
 BF16, F32 = jnp.bfloat16, jnp.float32
 LAYOUT = gpu.Layout.WGMMA
+load: Callable[..., Array] = gpu.load  # jax 0.10, which never runs this, has another signature
 
 
 def launch(
@@ -114,15 +115,15 @@ def _pixels(
 
 
 def read(buffer: Ref) -> Tile:
-    return gpu.load(buffer, layout=LAYOUT).astype(F32)
+    return load(buffer, layout=LAYOUT).astype(F32)
 
 
 def read_table(table: Ref) -> Tile:
-    return gpu.load(table, layout=LAYOUT, optimized=False)
+    return load(table, layout=LAYOUT, optimized=False)
 
 
 def per_column(vector: Ref) -> Tile:
-    values = gpu.load(vector, layout=LAYOUT.reduce(0), optimized=False)
+    values = load(vector, layout=LAYOUT.reduce(0), optimized=False)
     return gpu.layout_cast(lax.broadcast_in_dim(values, (ROWS, *vector.shape), [1]), LAYOUT)
 
 

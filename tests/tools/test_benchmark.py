@@ -1,0 +1,126 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from cct_jax import settings
+from cct_jax.config import RunConfig
+from cct_jax.errors import InputError
+from tests.helpers import REPOSITORY
+from tools.benchmark import benchmark
+from tools.benchmarks import cases, measure, table
+
+
+def test_counts_the_dits_arithmetic():
+    frames, cells, width, depth = 8 * 32, 64, 256, 11
+    per_token = depth * (16 * width**2 + 2 * (cells + 32) * width) + 2 * 192 * width
+    per_frame = 256 * 4 * width + 4 * width**2 + (9 * depth + 2) * width**2
+    config = settings.replace(RunConfig(), {"model.backbone": "dit"})
+    assert measure.forward_flops(config) == 2 * frames * (cells * per_token + per_frame)
+
+
+def test_counts_convolutions():
+    import jax
+
+    def convolve(x, kernel):
+        return jax.lax.conv(x, kernel, (2, 2), "SAME")
+
+    shapes = [jax.ShapeDtypeStruct(shape, "float32") for shape in [(2, 5, 8, 8), (7, 5, 3, 3)]]
+    traced = jax.make_jaxpr(jax.jit(convolve))(*shapes)
+    assert measure._flops(traced.jaxpr) == 2 * (2 * 7 * 4 * 4) * (5 * 3 * 3)
+
+
+@pytest.mark.parametrize("size", cases.SIZES)
+def test_every_case_has_valid_settings(size):
+    config = settings.replace(RunConfig(), cases.SIZES[size])
+    for group in cases.GROUPS.values():
+        for variants in group(REPOSITORY).values():
+            for case in variants.values():
+                assert settings.replace(config, case.changes).data.name == "maze"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"groups": ["step"]}, "choose from steps"),
+        ({"size": "huge"}, "choose from paper"),
+        ({"reference": REPOSITORY}, "not a Diffusion Forcing checkout"),
+        ({"only": "nothing"}, "no case"),
+        ({"changes": {"data.windw": 8}}, "did you mean data.window"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(options, message):
+    with pytest.raises(InputError, match=message):
+        benchmark(**options)
+
+
+def test_the_table_compares_each_row_with_its_baseline():
+    hardware = {"device": "card", "devices": 2, "processor": "chip", "cores": 4}
+    hardware |= {"precision": "bf16", "peak_flops": 1e12, "versions": {"jax": "1"}}
+    rows = [
+        {"variant": "ours", "seconds": 0.5, "flops": 2.5e11, "devices": 2},
+        {"variant": "theirs", "seconds": 1.5},
+        {"variant": "broken", "error": "a|b\ntraceback"},
+    ]
+    rows = [row | {"title": "step", "peak_bytes": 2**29} for row in rows]
+    assert table.markdown({"hardware": hardware, "rows": rows}).splitlines()[-3:] == [
+        "| step | ours | 500 ms |  | 0.50 GiB | 25% |  |",
+        "|  | theirs | 1.50 s | 3.00 | 0.50 GiB |  |  |",
+        r"|  | broken | failed |  |  |  | a\|b |",
+    ]
+
+
+def run_tool(tmp_path, *flags):
+    out = tmp_path / "speed.json"
+    command = [sys.executable, REPOSITORY / "tools" / "benchmark.py", "--size=tiny", "--seconds=0"]
+    done = subprocess.run([*command, f"--out={out}", *flags], capture_output=True, text=True)
+    assert out.exists(), done.stderr
+    return done, json.loads(out.read_text())
+
+
+@pytest.mark.slow
+def test_a_tiny_run_from_the_command_line(tmp_path):
+    done, results = run_tool(tmp_path, "rollout", "--only=DiT", "--config.data.window=6")
+    assert done.returncode == 0, done.stderr
+    assert [row["variant"] for row in results["rows"]] == ["cache on", "cache off"]
+    assert all(row["seconds"] > 0 and row["peak_bytes"] > 2**20 for row in results["rows"])
+    assert results["hardware"]["device"] == "cpu"
+    assert results["settings"]["data.window"] == "6"
+    assert done.stdout == table.markdown(results) + "\n"
+
+
+@pytest.mark.slow
+def test_the_kernel_check_fails_without_a_card(tmp_path):
+    done, results = run_tool(tmp_path, "kernel", "--only=level 0, window 32: fused")
+    assert done.returncode == 1
+    assert "needs a Hopper GPU" in results["rows"][0]["error"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "options"),
+    [
+        ("steps:train_step", {}),
+        ("steps:training_loop", {}),
+        ("steps:sampling_step", {}),
+        ("steps:rollout", {"from_file": True}),
+        ("steps:stream", {}),
+        ("steps:probe", {}),
+        ("kernel:block", {"level": 0}),
+        ("programs:rollout", {"warm": False}),
+        ("programs:import_checkpoint", {}),
+        ("peers:train_step", {"reference": None, "compiled": False}),
+        ("peers:sampling_step", {"reference": None, "compiled": False}),
+    ],
+)
+def test_each_kind_of_case_runs(monkeypatch, function, options):
+    if function.startswith("peers"):
+        pytest.importorskip("torch")
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    config = settings.replace(RunConfig(), cases.SIZES["tiny"])
+    backbone = {} if "import" in function else cases.DIT
+    figures = measure.run(measure.Case(function, backbone, options), config, seconds=0)
+    assert figures["peak_bytes"] > 2**20
+    # The loop's figure is the difference of two runs, which a busy machine can make negative.
+    assert figures["seconds"] > 0 or function == "steps:training_loop"

@@ -1,0 +1,104 @@
+"""Times cct_jax, beside PyTorch where it is installed, and prints a Markdown table.
+
+  python tools/benchmark.py --reference=diffusion-forcing --out=speed.json
+  python tools/benchmark.py steps rollout --size=cpu --config.data.window=16
+  python tools/benchmark.py kernel         the fused kernel against XLA, on a Hopper GPU
+
+--config.KEY=VALUE changes any setting of the chosen size.
+"""
+
+import argparse
+import multiprocessing
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from cct_jax import config_files, files, settings
+from cct_jax.config import RunConfig
+from cct_jax.errors import exit_on_error, require, require_choice, require_range
+from tools.benchmarks import cases, measure, table
+
+FORMAT = 1
+
+
+def benchmark(
+    groups: Sequence[str] = (),
+    size: str = "paper",
+    changes: Mapping[str, Any] | None = None,
+    reference: Path | None = None,
+    only: str = "",
+    seconds: float = 5.0,
+) -> dict[str, Any]:
+    """The hardware, the settings and a row for each case whose name contains `only`.
+
+    Each case has a process of its own, so that its peak memory is its own. One that fails
+    gives a row with an `error`, and the rest go on.
+    """
+    require_choice("--size", size, cases.SIZES)
+    require_range("--seconds", seconds, 0)
+    for group in groups:
+        require_choice("a group", group, cases.GROUPS)
+    require(
+        reference is None or (reference / cases.REFERENCE_MODELS).is_dir(),
+        f"--reference={reference} is not a Diffusion Forcing checkout: no {cases.REFERENCE_MODELS}",
+    )
+    chosen = cases.SIZES[size] | dict(changes or {})
+    config = settings.replace(RunConfig(), chosen)
+    require(config.data.name == "maze", "the benchmark runs on the built-in maze")
+    planned = [
+        (group, title, variant, case)
+        for group in groups or cases.DEFAULT_GROUPS
+        for title, variants in cases.GROUPS[group](reference).items()
+        for variant, case in variants.items()
+        if only in f"{title}: {variant}"
+    ]
+    require(planned, f"no case has {only!r} in its name")
+
+    hardware = _in_new_process(measure.hardware, config.train.precision)
+    rows = []
+    for group, title, variant, case in planned:
+        row = {"group": group, "title": title, "variant": variant}
+        try:
+            row |= _in_new_process(measure.run, case, config, seconds)
+        except Exception as error:
+            row["error"] = f"{type(error).__name__}: {error}"
+        print(f"{title}: {variant}: {row.get('seconds') or row['error']}", file=sys.stderr)
+        rows.append(row)
+    return {"format": FORMAT, "hardware": hardware, "settings": chosen, "rows": rows}
+
+
+def _in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *args).result()
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
+    )
+    parser.add_argument(
+        "groups", nargs="*", help=f"{', '.join(cases.GROUPS)}; default: all but kernel"
+    )
+    parser.add_argument("--size", default="paper", help=", ".join(cases.SIZES))
+    parser.add_argument("--reference", type=Path, help="a checkout of Diffusion Forcing")
+    parser.add_argument("--only", default="", metavar="TEXT", help="the rows with this in the name")
+    parser.add_argument("--seconds", type=float, default=5.0, help="spent on timing each row")
+    parser.add_argument("--out", type=Path, help="a JSON file for the same figures")
+    flags, rest = parser.parse_known_args(argv)
+    options = vars(flags)
+    out = options.pop("out")
+    with exit_on_error():
+        results = benchmark(changes=config_files.parse_overrides(rest), **options)
+        print(table.markdown(results))
+        if out:
+            files.write_json(out, results)
+        failed = sum("error" in row for row in results["rows"])
+        require(not failed, f"{failed} of {len(results['rows'])} rows failed")
+
+
+if __name__ == "__main__":
+    main()

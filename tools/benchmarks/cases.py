@@ -1,0 +1,164 @@
+"""What is measured. A group gives comparisons, and each one's first case is its baseline."""
+
+import importlib.util
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tools.benchmarks.measure import Case
+
+REFERENCE_MODELS = "algorithms/diffusion_forcing/models"
+
+SIZES: dict[str, dict[str, Any]] = {
+    "paper": {"train.steps": 5000, "rollout.horizon": 4},
+    # The paper's models on a 32nd of its pixels.
+    "cpu": {
+        "data.resolution": 32,
+        "train.batch_size": 1,
+        "train.precision": "float32",
+        "train.steps": 50,
+        "train.checkpoint_every": 50,
+        "train.held_out_every": 50,
+        "rollout.steps": 10,
+        "rollout.horizon": 1,
+    },
+    # Only shows that the cases run.
+    "tiny": {
+        "data": {"resolution": 8, "window": 4, "context": 2},
+        "model.unet": {"width": 8, "multipliers": (1,), "heads": 1, "head_dim": 8},
+        "model.dit": {"width": 16, "depth": 1, "heads": 2, "patch": 2},
+        "train": {"batch_size": 2, "precision": "float32", "steps": 100},
+        "rollout": {"steps": 2, "horizon": 2},
+    },
+}
+
+BACKBONES = {"U-Net": {"model.backbone": "unet"}, "DiT": {"model.backbone": "dit"}}
+DIT = BACKBONES["DiT"]
+STEPS = {"train step": "train_step", "DDIM step": "sampling_step"}
+FRAME = {"rollout.protocol": "frame"}
+
+Comparisons = dict[str, dict[str, Case]]
+
+
+def steps(reference: Path | None) -> Comparisons:
+    peers = {"U-Net": reference, "DiT": importlib.util.find_spec("torch")}
+    found = {}
+    for name, backbone in BACKBONES.items():
+        for step, function in STEPS.items():
+            variants = found[f"{name} {step}"] = {"cct_jax": Case(f"steps:{function}", backbone)}
+            for mode in ("eager", "compiled") if peers[name] else ():
+                options = {"reference": reference, "compiled": mode == "compiled"}
+                variants[f"PyTorch, {mode}"] = Case(f"peers:{function}", backbone, options)
+    return found
+
+
+def shapes(reference: Path | None) -> Comparisons:
+    others = {"data.window": (16, 64), "data.resolution": (32, 128), "train.batch_size": (1, 32)}
+    changes = {"as set": {}} | {
+        f"{key}={value}": {key: value} for key, values in others.items() for value in values
+    }
+    return {
+        f"{name} {step} by shape": {
+            label: Case(f"steps:{function}", backbone | change) for label, change in changes.items()
+        }
+        for name, backbone in BACKBONES.items()
+        for step, function in STEPS.items()
+    }
+
+
+def rollout(reference: Path | None) -> Comparisons:
+    return {
+        f"{name} `frame` rollout, a frame": {
+            f"cache {cache}": Case("steps:rollout", model | FRAME | {"rollout.cache": cache})
+            for cache in ("on", "off")
+        }
+        for name, model in {"DiT": DIT, "Frame-norm U-Net": {"model.norm": "frame"}}.items()
+    }
+
+
+def loop(reference: Path | None) -> Comparisons:
+    return {
+        "DiT training, a step": {
+            "bare step": Case("steps:train_step", DIT),
+            "real loop": Case("steps:training_loop", DIT),
+            "bare step with an EMA": Case("steps:train_step", DIT | {"train.ema_decay": 0.999}),
+        }
+    }
+
+
+def features(reference: Path | None) -> Comparisons:
+    options = {
+        "DDIM": {},
+        "DPM-Solver++": {"rollout.solver": "dpm++"},
+        "actions": {"model.actions": True},
+        "actions with guidance": {"model.actions": True, "rollout.action_guidance": 2},
+        "history guidance": {"rollout.history_guidance": 2},
+    }
+    one_clip = DIT | FRAME | {"train.batch_size": 1}
+    return {
+        "DiT sampling step": {
+            name: Case("steps:sampling_step", DIT | change) for name, change in options.items()
+        },
+        "DiT, one clip, a frame": {
+            "from an array": Case("steps:rollout", one_clip),
+            "from a video file": Case("steps:rollout", one_clip, {"from_file": True}),
+            "streamed": Case("steps:stream", one_clip),
+        },
+    }
+
+
+def probe(reference: Path | None) -> Comparisons:
+    return {
+        f"{name} leak probe": {"directional": Case("steps:probe", backbone)}
+        for name, backbone in BACKBONES.items()
+    }
+
+
+def scoring(reference: Path | None) -> Comparisons:
+    return {
+        f"{name} on 16 frames": {"cct_jax": Case("programs:extractor", {}, {"name": name})}
+        for name in ("i3d", "lpips")
+    }
+
+
+def data(reference: Path | None) -> Comparisons:
+    return {"Data, a 32-frame 64x64 window": {"from a store": Case("programs:data", {})}}
+
+
+def startup(reference: Path | None) -> Comparisons:
+    found = {
+        f"`cct --mode={mode}`, DiT": {
+            f"{cache} compilation cache": Case(f"programs:{mode}", DIT, {"warm": cache == "warm"})
+            for cache in ("warm", "empty")
+        }
+        for mode in ("train", "rollout")
+    }
+    return found | {
+        "`cct --help`": {"cct_jax": Case("programs:show_help", {})},
+        "`cct-import`, U-Net": {"safetensors": Case("programs:import_checkpoint", {})},
+    }
+
+
+def kernel(reference: Path | None) -> Comparisons:
+    def both(function: str, changes: dict[str, Any], **options: Any) -> dict[str, Case]:
+        return {
+            name: Case(function, changes | {"model.fused_kernels": name == "fused"}, options)
+            for name in ("fused", "XLA")
+        }
+
+    blocks = {
+        f"Temporal block and its gradients, level {level}, window {window}": both(
+            "kernel:block", {"data.window": window}, level=level
+        )
+        for level in (0, 1)
+        for window in (16, 32, 64)
+    }
+    whole = {f"U-Net {step} by kernel": both(f"steps:{name}", {}) for step, name in STEPS.items()}
+    return blocks | whole
+
+
+GROUPS: dict[str, Callable[[Path | None], Comparisons]] = {
+    group.__name__: group
+    for group in (steps, rollout, loop, features, probe, scoring, data, startup, shapes, kernel)
+}
+DEFAULT_GROUPS = [name for name in GROUPS if name != "kernel"]

@@ -1,0 +1,139 @@
+"""Runs one case in the current process, and the clocks and counters that cases share."""
+
+import contextlib
+import importlib.metadata
+import math
+import os
+import pkgutil
+import platform
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Jaxpr, jaxprs_in_params
+
+from cct_jax import runtime, settings
+from cct_jax.config import RunConfig
+from cct_jax.models.config import PRECISIONS
+from cct_jax.models.network import Network
+
+SAMPLES = 5
+RESIDENT_UNIT = 1 if sys.platform == "darwin" else 1024  # of ru_maxrss, in bytes
+Figures = dict[str, Any]  # `seconds`, and any of `samples`, `flops`, `peak_bytes` and `note`
+
+
+@dataclass(frozen=True)
+class Case:
+    function: str  # MODULE:NAME in this package, called with a Bench and `options`
+    changes: Mapping[str, Any]  # to the settings
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Bench:
+    config: RunConfig
+    seconds: float  # to spend on timing
+    folder: Path  # for scratch files
+
+    def time(
+        self,
+        call: Callable[[], Any],
+        units: int = 1,
+        wait: Callable[[Any], Any] = jax.block_until_ready,
+    ) -> Figures:
+        """Median seconds for each of the `units` in a call, after a call that compiles.
+
+        Short calls are queued in groups, so that the device never waits for the host.
+        """
+
+        def sample(calls: int) -> float:
+            start = time.perf_counter()
+            for _ in range(calls):
+                result = call()
+            wait(result)
+            return (time.perf_counter() - start) / calls
+
+        sample(1)
+        pilot = sample(1)
+        calls = int(self.seconds / pilot)
+        samples = [sample(max(calls // SAMPLES, 1)) for _ in range(min(calls, SAMPLES))] or [pilot]
+        samples = [seconds / units for seconds in samples]
+        return {"seconds": statistics.median(samples), "samples": samples}
+
+
+def run(case: Case, config: RunConfig, seconds: float) -> Figures:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # a case may start a program of its own
+    runtime.use_compilation_cache()
+    config = settings.replace(config, case.changes)
+    config = settings.replace(config, {"rollout.batch_size": config.train.batch_size})
+    function = pkgutil.resolve_name(f"{__package__}.{case.function}")
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+        figures = function(Bench(config, seconds, Path(folder)), **case.options)
+    return figures if "peak_bytes" in figures else figures | {"peak_bytes": peak_bytes()}
+
+
+def peak_bytes() -> int:
+    """The first accelerator's, or on a CPU the whole process's."""
+    on_device = jax.local_devices()[0].memory_stats() or {}
+    return on_device.get("peak_bytes_in_use") or peak_resident_bytes()
+
+
+def peak_resident_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RESIDENT_UNIT
+
+
+def hardware(precision: str) -> dict[str, Any]:
+    """The machine, with the best rate that a large matmul reaches on one device."""
+    device = jax.local_devices()[0]
+    size = 2048 if device.platform == "cpu" else 8192
+    square = jax.random.normal(jax.random.key(0), (size, size), PRECISIONS[precision])
+    multiply = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
+    best = min(Bench(RunConfig(), 1.0, Path()).time(lambda: multiply(square))["samples"])
+    installed = {package.name: package.version for package in importlib.metadata.distributions()}
+    return {
+        "device": device.device_kind,
+        "devices": jax.local_device_count(),
+        "processor": _processor(),
+        "cores": os.cpu_count(),
+        "precision": precision,
+        "peak_flops": 2 * size**3 / best,
+        "versions": {name: installed[name] for name in ("jax", "torch") if name in installed},
+    }
+
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
+
+
+def forward_flops(config: RunConfig) -> int:
+    """The matmuls and convolutions of one plain pass over a batch of whole windows."""
+    network = Network(settings.replace(config.model, {"fused_kernels": False}))
+    frames, size = (config.train.batch_size, config.data.window), config.data.resolution
+    traced = jax.make_jaxpr(network.denoise)(
+        jax.eval_shape(network.init, jax.random.key(0)),
+        jax.ShapeDtypeStruct((*frames, size, size, 3), jnp.float32),
+        jax.ShapeDtypeStruct(frames, jnp.int32),
+    )
+    return _flops(traced.jaxpr)
+
+
+def _flops(jaxpr: Jaxpr) -> int:
+    total = 0
+    for equation in jaxpr.eqns:
+        total += sum(map(_flops, jaxprs_in_params(equation.params)))
+        if equation.primitive.name in ("dot_general", "conv_general_dilated"):
+            numbers, right = equation.params["dimension_numbers"], equation.invars[1].aval.shape
+            summed = numbers.rhs_spec[1:] if hasattr(numbers, "rhs_spec") else numbers[0][1]
+            total += 2 * equation.outvars[0].aval.size * math.prod(right[axis] for axis in summed)
+    return total

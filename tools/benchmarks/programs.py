@@ -1,0 +1,91 @@
+"""Whole commands, timed once from start to exit, and the benchmarks of scoring and data."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+from flax.traverse_util import flatten_dict
+from safetensors.numpy import save_file
+
+from cct_jax import settings
+from cct_jax.errors import CctError
+from cct_jax.importer import weights
+from cct_jax.models.embeddings import frequencies
+from cct_jax.workdir import Workdir
+from tools import benchmark_data, benchmark_scoring
+from tools.benchmarks.measure import RESIDENT_UNIT, Bench, Figures
+from tools.benchmarks.steps import random_weights
+from tools.benchmarks.table import duration
+
+# A child starts with its parent's peak memory as its own, so a small process stands between.
+STOPWATCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+code = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(code)
+"""
+
+
+def _command(bench: Bench, module: str, *flags: object) -> Figures:
+    command = [sys.executable, "-c", STOPWATCH, sys.executable, "-m", f"cct_jax.{module}", *flags]
+    environment = os.environ | {"CCT_CACHE_DIR": str(bench.folder / "cache")}
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    done = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
+    if done.returncode:
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        raise CctError(f"{module} exited with {done.returncode}: {last_line}")
+    seconds, resident = done.stdout.split()
+    return {"seconds": float(seconds), "peak_bytes": int(resident) * RESIDENT_UNIT}
+
+
+def _one_step(bench: Bench, name: str) -> Figures:
+    workdir = Workdir(bench.folder / name)
+    changes = {"train.steps": 1, "rollout.num_clips": bench.config.train.batch_size}
+    workdir.save_config(settings.replace(bench.config, changes))
+    return _command(bench, "main", f"--workdir={workdir.root}", "--mode=train")
+
+
+def train(bench: Bench, warm: bool) -> Figures:
+    if warm:
+        _one_step(bench, "earlier")
+    return _one_step(bench, "run") | {"note": "one step and its checkpoint"}
+
+
+def rollout(bench: Bench, warm: bool) -> Figures:
+    _one_step(bench, "run")
+    flags = (f"--workdir={bench.folder / 'run'}", "--mode=rollout")
+    if warm:
+        _command(bench, "main", *flags, f"--config.rollout.seed={bench.config.rollout.seed + 1}")
+    return _command(bench, "main", *flags) | {"note": "one batch"}
+
+
+def show_help(bench: Bench) -> Figures:
+    return _command(bench, "main", "--help")
+
+
+def import_checkpoint(bench: Bench) -> Figures:
+    sizes, path = bench.config.model.unet, bench.folder / "unet.safetensors"
+    tensors = {weights.PREFIX + "rotary_time_pos_embedding.freqs": frequencies(sizes.head_dim)}
+    for name, value in flatten_dict(random_weights(bench.config), sep="/").items():
+        theirs = value.transpose(3, 2, 0, 1)[:, :, None] if value.ndim == 4 else value.T
+        tensors[weights.reference_name(name, len(sizes.multipliers))] = np.ascontiguousarray(theirs)
+    save_file(tensors, path)
+    figures = _command(bench, "importer.main", path, f"--workdir={bench.folder / 'run'}")
+    return figures | {"note": f"{path.stat().st_size / 1e6:.0f} MB"}
+
+
+def extractor(bench: Bench, name: str) -> Figures:
+    found = benchmark_scoring.benchmark([name])[name]
+    return {"seconds": found["jax_seconds"], "note": f"PyTorch: {duration(found['torch_seconds'])}"}
+
+
+def data(bench: Bench) -> Figures:
+    found = benchmark_data.benchmark(clips=10, batches=50)
+    store, maze = found["100_clips"], found["maze"]
+    return {
+        "seconds": 1 / store["windows_per_second"],
+        "peak_bytes": store["peak_memory_mb"] * 10**6,
+        "note": f"rendering a maze: {duration(1 / maze['windows_per_second'])}",
+    }

@@ -1,0 +1,115 @@
+"""cct_jax from Python, on random weights and frames."""
+
+import itertools
+import time
+
+import jax
+import numpy as np
+
+from cct_jax import settings
+from cct_jax.config import RunConfig
+from cct_jax.data import windows
+from cct_jax.data.clips import span
+from cct_jax.data.datasets import open_dataset
+from cct_jax.data.video_writer import write_mp4
+from cct_jax.diffusion.guidance import calls_per_step
+from cct_jax.models.network import Params
+from cct_jax.probes.influence import influence_matrix
+from cct_jax.run import Run, plain_network
+from cct_jax.sampling import Sampler
+from cct_jax.training import loop
+from cct_jax.training.state import fresh_items, from_items
+from cct_jax.training.step import make_stepper, parallel_steps
+from cct_jax.workdir import Workdir
+from tools.benchmarks.measure import Bench, Figures, forward_flops
+
+
+def random_weights(config: RunConfig) -> Params:
+    """Drawn on the host: speed does not depend on them, and this compiles nothing."""
+    rng = np.random.default_rng(0)
+    shapes = jax.eval_shape(plain_network(config).init, jax.random.key(0))
+    return jax.tree.map(lambda leaf: 0.02 * rng.standard_normal(leaf.shape, np.float32), shapes)
+
+
+def random_clips(config: RunConfig, frames: int) -> np.ndarray:
+    size = config.data.resolution
+    shape = (config.train.batch_size, frames, size, size, 3)
+    return np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+
+
+def _run(config: RunConfig) -> Run:
+    return Run(config, 0, jax.device_put(random_weights(config)), "live", checksum="")
+
+
+def train_step(bench: Bench) -> Figures:
+    """The loop's own step, on a batch that is already on the devices."""
+    config = bench.config
+    state = from_items(fresh_items(random_weights(config), config.train), config.train)
+    video = random_clips(config, config.data.window)
+    actions = np.zeros((*video.shape[:2], config.data.frame_skip), np.int32)
+    stop = np.zeros(jax.local_device_count(), bool)
+    shard, stop = jax.pmap(lambda *arrays: arrays)(
+        loop.to_shard(windows.Batch(video, actions), config), stop
+    )
+    step, _ = parallel_steps(make_stepper(config))
+    flags = (config.scheme.clean_prefix, config.scheme.mask_prefix_loss)
+
+    def call() -> object:
+        nonlocal state
+        state, _ = step(state, shard, np.int32(0), stop, *flags)
+        return state
+
+    return bench.time(call) | {"flops": 3 * forward_flops(config), "devices": len(stop)}
+
+
+def training_loop(bench: Bench) -> Figures:
+    """What `train.steps` further steps add to a run, with their data, logs and checkpoints."""
+    dataset, steps = open_dataset(bench.config.data), bench.config.train.steps
+
+    def seconds(name: str, steps: int) -> float:
+        config = settings.replace(bench.config, {"train.steps": steps})
+        workdir, start = Workdir(bench.folder / name), time.perf_counter()
+        with workdir.lock():
+            loop.train(config, workdir, dataset)
+        return time.perf_counter() - start
+
+    seconds("compile", 2)
+    return {"seconds": (seconds("long", steps + 5) - seconds("short", 5)) / steps}
+
+
+def sampling_step(bench: Bench) -> Figures:
+    """One window, from pixels to pixels, over its number of steps."""
+    config = bench.config
+    context = random_clips(config, config.data.context)
+    sampler = Sampler(config, random_weights(config), len(context))
+    chunk = sampler.generator.window.layout.chunk
+    actions = np.zeros((len(context), config.data.context + chunk, config.data.frame_skip), int)
+    steps = len(sampler.generator.window.plan.levels)
+    figures = bench.time(lambda: list(sampler.chunks(context, chunk, 0, 0, actions)), steps)
+    computed = chunk / config.data.window if sampler.generator.cached else 1
+    return figures | {
+        "flops": round(forward_flops(config) * computed * calls_per_step(config.rollout)),
+        "devices": min(jax.local_device_count(), len(context)),
+    }
+
+
+def rollout(bench: Bench, from_file: bool = False) -> Figures:
+    config, data = bench.config, bench.config.data
+    run, context = _run(config), bench.folder / "context.mp4"
+    if from_file:
+        write_mp4(context, random_clips(config, span(data.context, data.frame_skip))[0], fps=10)
+    given = context if from_file else random_clips(config, data.context)
+    return bench.time(lambda: run.rollout(given, config.rollout.horizon), config.rollout.horizon)
+
+
+def stream(bench: Bench) -> Figures:
+    context = random_clips(bench.config, bench.config.data.context)[0]
+    frames = _run(bench.config).stream(context, itertools.repeat(None))
+    return bench.time(lambda: next(frames))
+
+
+def probe(bench: Bench) -> Figures:
+    config = bench.config
+    x = random_clips(config, config.data.window)[:1].astype(np.float32) / 127.5 - 1
+    denoise, levels = _run(config).denoise, np.zeros(x.shape[:2], np.int32)
+    return bench.time(lambda: influence_matrix(denoise, x, levels, chunk=config.probe.chunk))

@@ -1,0 +1,45 @@
+"""The results as Markdown."""
+
+from typing import Any
+
+HEADER = ("", "", "time", "relative", "peak memory", "share of peak", "")
+
+
+def markdown(results: dict[str, Any]) -> str:
+    machine = results["hardware"]
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    lines = [
+        f"{machine['devices']} x {machine['device']}; {machine['cores']} cores of "
+        f"{machine['processor']}; {versions}. A {machine['precision']} matmul peaks at "
+        f"{machine['peak_flops'] / 1e12:.3g} TFLOP/s.",
+        "",
+        _line(HEADER),
+        "|---|---|--:|--:|--:|--:|---|",
+    ]
+    baselines: dict[str, float | None] = {}
+    for row in results["rows"]:
+        first = row["title"] not in baselines
+        baseline = baselines.setdefault(row["title"], row.get("seconds"))
+        cells = [row["title"] if first else "", row["variant"]]
+        if "error" in row:
+            lines.append(_line([*cells, "failed", "", "", "", row["error"].splitlines()[0][:200]]))
+            continue
+        seconds = row["seconds"]
+        peak = machine["peak_flops"] * row.get("devices", 1)
+        cells += [
+            duration(seconds),
+            f"{seconds / baseline:.2f}" if baseline and not first else "",
+            f"{row['peak_bytes'] / 2**30:.2f} GiB",
+            f"{row['flops'] / seconds / peak:.0%}" if "flops" in row else "",
+            row.get("note", ""),
+        ]
+        lines.append(_line(cells))
+    return "\n".join(lines)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:,.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def _line(cells: Any) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
