@@ -94,8 +94,9 @@ def add_legend(figure: Figure) -> None:
             if not (label := str(handle.get_label())).startswith(("_child", "_nolegend")):
                 handles.setdefault(label, handle)
     if len(handles) > 1:
-        fit = int(figure.get_figwidth() / (0.6 + 0.07 * max(map(len, handles))))
-        figure.legend(handles.values(), handles, loc="outside lower center", ncols=max(1, fit))
+        inches = sum(0.6 + 0.07 * len(label) for label in handles)
+        columns = math.ceil(len(handles) / math.ceil(inches / figure.get_figwidth()))
+        figure.legend(handles.values(), handles, loc="outside lower center", ncols=columns)
 
 
 @mpl.rc_context(STYLE)

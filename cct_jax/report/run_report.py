@@ -9,7 +9,7 @@ from cct_jax.report import animation, leak, losses
 from cct_jax.report.figures import Panel, line_figure
 from cct_jax.report.names import NO_EFFECT, architecture, display, scheme_of
 from cct_jax.report.page import Page
-from cct_jax.report.run_scores import add_scores, band, number
+from cct_jax.report.run_scores import add_comparison, add_scores, band, number
 from cct_jax.report.tables import Entry, Table, digits_for
 from cct_jax.workdir import Workdir
 
@@ -26,7 +26,7 @@ def write_run_report(workdir: Path) -> Path:
     )
     steps = folder.checkpoint_steps()
     subtitle = (
-        f"{architecture(config.model)} on {display(config.data.name)}; "
+        f"{architecture(config.model)}; {display(config.data.name)}; "
         f"{display(scheme_of(config))} scheme; seed {config.seed}; "
         + (f"trained to step {steps[-1]:,}" if steps else "no checkpoint yet")
     )
@@ -40,6 +40,8 @@ def write_run_report(workdir: Path) -> Path:
             "eval.segment": scores["protocol"]["segment"],
         }
         add_scores(page, settings.replace(config, scored), scores)
+        if others := sorted(folder.rollouts.glob("*/scores/[!.]*.json")):
+            add_comparison(page, [files.read_json(path) for path in others])
     if probe:
         _add_probe(page, config, probe)
     _add_training(page, folder)

@@ -20,7 +20,10 @@ STYLES = {
     "frozen": (2, "--"),
     "shuffled": (3, "--"),
 }
-FLOOR = "The floor scores other real clips in place of the generated ones."
+FLOOR = (
+    "The floor scores other real clips in place of the generated ones: sampling error alone "
+    "for a distance between sets, and chance for a frame-by-frame metric."
+)
 
 
 def add_scores(page: Page, config: RunConfig, scores: dict[str, Any]) -> None:
@@ -54,6 +57,27 @@ def add_scores(page: Page, config: RunConfig, scores: dict[str, Any]) -> None:
     )
     if controlled := {name: entry for name, entry in scored.items() if "controls" in entry}:
         _add_consistency(page, controlled, curves, basis)
+
+
+def add_comparison(page: Page, records: Sequence[dict[str, Any]]) -> None:
+    """Every set of scores in the workdir, under the settings that tell them apart."""
+    described = [
+        {key: r["rollout"][key] for key in ("step", "weights")} | r["rollout"]["settings"]
+        for r in records
+    ]
+    varying = [key for key in described[0] if len({str(d.get(key)) for d in described}) > 1]
+    if not varying:
+        return
+    metrics = [name for name in METRICS if any(name in record for record in records)]
+    rows: list[list[Entry]] = []
+    for record, chosen in zip(records, described, strict=True):
+        entries = [record.get(name, {}) for name in metrics]
+        numbers = [number(entry, digits_for(entry.get("value") or 0)) for entry in entries]
+        calls = Number(record["rollout"]["network_calls"], 0)
+        rows.append([", ".join(f"{key}={chosen.get(key)}" for key in varying), calls, *numbers])
+    caption = "All that were scored in this workdir. A study gives their paired differences."
+    table = Table(["Rollout", "Network calls", *map(heading, metrics)], rows)
+    page.table("all_rollouts", "Other rollouts", caption, table)
 
 
 def number(estimate: dict[str, Any], digits: int, **fields: Any) -> Number | None:

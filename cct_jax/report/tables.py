@@ -39,7 +39,10 @@ class Number:
 
     @property
     def published(self) -> str:
-        return "" if self.paper is None else f"paper {self.show(self.paper)}{'†' * self.missed}"
+        """With the paper's own digits, not ours."""
+        if self.paper is None:
+            return ""
+        return f"paper {self.paper:{'+' * self.signed}g}{'†' * self.missed}"
 
     @property
     def remarks(self) -> str:
@@ -105,9 +108,9 @@ def mark_best(entries: Sequence[Entry], higher_is_better: bool) -> list[Entry]:
 
 
 def digits_for(*values: float) -> int:
-    """Decimal places that show three significant figures of the largest value."""
+    """Decimals for three significant figures of the largest value; four in PSNR's range."""
     largest = max((abs(v) for v in values if v and math.isfinite(v)), default=1)
-    return max(0, 2 - math.floor(math.log10(largest)))
+    return 2 if 10 <= largest < 40 else max(0, 2 - math.floor(math.log10(largest)))
 
 
 def _csv_text(text: str) -> str:

@@ -30,7 +30,7 @@ class StudyConfig:
     axes: dict[str, Any] = field(default_factory=dict)
     metrics: tuple[str, ...] = ()  # the report's headline; by default, the distances between sets
     launcher: str = "local"
-    gpus: tuple[str, ...] = ()  # local runs at once, one on each; by default one run uses them all
+    gpus: tuple[int, ...] = ()  # local runs at once, one on each; by default one run uses them all
     teraflops: float = 70.0  # sustained by one run, for the dry run's estimate; about one H100's
     slurm: SlurmConfig = SlurmConfig()
 
@@ -38,5 +38,6 @@ class StudyConfig:
         require(isinstance(self.axes, dict), "study.axes is a section; set one of its keys")
         require(self.teraflops > 0, "study.teraflops must be above 0")
         require(len(set(self.gpus)) == len(self.gpus), "study.gpus names a GPU twice")
+        require_range("the least of study.gpus", min(self.gpus, default=0), 0)
         for name in self.metrics:
             require_choice("study.metrics", name, METRICS)

@@ -49,8 +49,8 @@ def describe_plan(tasks: Sequence[Task], study: StudyConfig) -> str:
     return "\n".join(
         [
             *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
-            f"{len(cells)} cells in {len(trained)} training runs, and "
-            f"{len(tasks) - len(cells)} probes.",
+            f"Cells: {len(cells)}. Training runs: {len(trained)}. "
+            f"Probes: {len(tasks) - len(cells)}.",
             f"Disk still needed: {_gigabytes(total_bytes)}, besides datasets and metric weights.",
             f"Estimated time, one run after another: {_duration(total_seconds)}. This counts "
             f"arithmetic at study.teraflops={study.teraflops:g} (an H100 sustains about 70 on the "

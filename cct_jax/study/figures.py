@@ -14,6 +14,7 @@ from cct_jax.study.grid import describe
 from cct_jax.study.results import Results
 
 SUPERVISED = "#e69f00"
+MAX_PANELS = 18  # settings that a figure shows
 
 
 def shade_of(scheme: str) -> int:
@@ -23,7 +24,7 @@ def shade_of(scheme: str) -> int:
 @mpl.rc_context(figures.STYLE)
 def scheme_diagram(data: DataConfig) -> Figure:
     figure, all_axes = figures.grid(len(SCHEME_NAMES), 2, (3.3, 0.8))
-    levels = np.random.default_rng(0).uniform(0.2, 1, data.window)
+    levels = np.random.default_rng(0).uniform(0.35, 1, data.window)
     frames = np.arange(data.window)
     for axes, (scheme, title) in zip(all_axes, SCHEME_NAMES.items(), strict=True):
         flags = SCHEMES[scheme]
@@ -37,9 +38,13 @@ def scheme_diagram(data: DataConfig) -> Figure:
     return figure
 
 
+def panel_grid(panels: list[Panel]) -> Figure:
+    return figures.line_figure(panels[:MAX_PANELS], columns=2 if len(panels) == 4 else 3)
+
+
 def segment_panels(results: Results, metric: str) -> list[Panel]:
     panels = []
-    for setting in results.settings:
+    for setting in results.settings[:MAX_PANELS]:
         series = []
         for arm in results.arms_of(setting):
             means = {span.last: results.mean(arm, metric, span) for span in results.segments(arm)}
@@ -59,10 +64,13 @@ def segment_panels(results: Results, metric: str) -> list[Panel]:
 @mpl.rc_context(figures.STYLE)
 def forest(effects: Table, column: int) -> Figure:
     """One line for each row of an effect table, filled where its interval leaves out zero."""
-    figure = Figure(figsize=(8, 0.8 + 0.24 * len(effects.rows)), layout="constrained")
+    settings = list(dict.fromkeys(row[0] for row in effects.rows))[:MAX_PANELS]
+    rows = [row for row in effects.rows if row[0] in settings]
+    labels = [f"{row[0]}: {row[1]}" if len(settings) > 1 else str(row[1]) for row in rows]
+    size = (5.5 + 0.07 * max(map(len, labels)), 0.8 + 0.24 * len(rows))
+    figure = Figure(figsize=size, layout="constrained")
     axes = figure.add_subplot()
-    settings = list(dict.fromkeys(row[0] for row in effects.rows))
-    for y, row in enumerate(effects.rows):
+    for y, row in enumerate(rows):
         if isinstance(found := row[column], Number) and None not in (found.low, found.high):
             ends, shade = (
                 np.array([found.low, found.high]),
@@ -71,7 +79,6 @@ def forest(effects: Table, column: int) -> Figure:
             fill = "white" if ends.prod() <= 0 else shade
             axes.plot(ends, [y, y], color=shade)
             axes.plot(found.value, y, "o", color=shade, markerfacecolor=fill, markersize=5.5)
-    labels = [f"{row[0]}: {row[1]}" if len(settings) > 1 else str(row[1]) for row in effects.rows]
     axes.set_yticks(range(len(labels)), labels)
     axes.axvline(0, color=figures.GREY, linewidth=1)
     axes.set(xlabel=f"change in {effects.columns[column]}", ylim=(len(labels) - 0.5, -0.5))

@@ -15,7 +15,7 @@ from cct_jax.errors import InputError, require, require_choice
 from cct_jax.report.names import DISPLAY_NAMES, scheme_of
 from cct_jax.study.config import StudyConfig
 
-MAX_CELLS = 5_000
+MAX_CELLS = 2_000
 NAMED_AXES = {
     "dataset": "data.name",
     "backbone": "model.backbone",

@@ -22,13 +22,13 @@ QUEUED = {"PENDING", "RUNNING", "REQUEUED", "COMPLETING", "PREEMPTED", "SUSPENDE
 
 
 def run_locally(jobs: Sequence[Path], study: StudyConfig) -> None:
-    waiting, free = collections.deque(jobs), collections.deque(study.gpus or [""])
+    waiting, free = collections.deque(jobs), collections.deque(_gpu_names(study.gpus) or [""])
     running: dict[subprocess.Popen, tuple[Path, str]] = {}
     try:
         while waiting or running:
             while waiting and free:
                 job, gpu = waiting.popleft(), free.popleft()
-                print(f"Starting {job.stem}, with {len(waiting)} more runs to go", flush=True)
+                print(f"Starting {job.stem} ({len(waiting)} more waiting)", flush=True)
                 running[_start(job, gpu)] = (job, gpu)
             time.sleep(POLL_SECONDS)
             for process in [process for process in running if process.poll() is not None]:
@@ -43,6 +43,18 @@ def run_locally(jobs: Sequence[Path], study: StudyConfig) -> None:
             process.terminate()  # a run that is training saves a checkpoint first
         for process in running:
             process.communicate()
+
+
+def _gpu_names(indices: Sequence[int]) -> list[str]:
+    """Indices count within CUDA_VISIBLE_DEVICES, so that no run takes someone else's GPU."""
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return list(map(str, indices))
+    visible = os.environ["CUDA_VISIBLE_DEVICES"].replace(",", " ").split()
+    require(
+        max(indices, default=-1) < len(visible),
+        f"study.gpus counts from 0 within CUDA_VISIBLE_DEVICES, which has only {len(visible)}",
+    )
+    return [visible[index] for index in indices]
 
 
 def _start(job: Path, gpu: str) -> subprocess.Popen:
@@ -95,12 +107,15 @@ def run_on_slurm(jobs: Sequence[Path], study: StudyConfig) -> None:
         },
     )
     try:
-        submitted = dict(zip(fresh, executor.map_array(_SlurmWorker(), fresh), strict=True))
+        array = executor.map_array(_SlurmWorker(), fresh) if fresh else []
     except submitit.core.utils.FailedJobError as error:
         raise CctError(f"Slurm refused the jobs: {error}") from error
+    submitted = dict(zip(fresh, array, strict=True))
     for job, entry in submitted.items():
         files.write_text(job.with_suffix(".slurm_id"), entry.job_id)
-    print(f"Submitted {len(fresh)} runs; {len(queued)} were queued already. Logs: {folder}")
+    print(
+        f"Runs submitted: {len(fresh)}; queued already: {len(queued)}. Logs: {folder}", flush=True
+    )
     for job, entry in (queued | submitted).items():
         entry.wait()
         for task in unrecorded(job):

@@ -7,7 +7,7 @@ from cct_jax import files, settings
 from cct_jax.config import RunConfig
 from cct_jax.metrics.table import METRICS
 from cct_jax.report import leak, losses
-from cct_jax.report.figures import Panel, line_figure
+from cct_jax.report.figures import Panel
 from cct_jax.report.names import architecture, display
 from cct_jax.report.page import Page
 from cct_jax.report.published import CAVEAT
@@ -19,9 +19,10 @@ from cct_jax.study.grid import Cell, describe, group_by
 from cct_jax.study.results import Results
 from cct_jax.study.tasks import Task
 
-MEANS = "Means over seeds, with 95% intervals that cover seeds and clips."
+MEANS = "Means over seeds; 95% intervals cover seeds and clips (with one seed, clips alone)."
 BOLD = "Bold marks the best mean of a setting, which need not be a detectable difference."
 FIRST_EFFECT_COLUMN = 3
+SHARE_A_RUN = ("rollout.", "eval.", "train.steps")
 
 
 def write_report(base: RunConfig, study: StudyConfig, tasks: Sequence[Task], root: Path) -> Path:
@@ -64,6 +65,8 @@ def _add_notices(page: Page, tasks: Sequence[Task], results: Results) -> None:
     lacking = {name: why for r in records.values() for name, why in r.get("lacking", {}).items()}
     for name, why in lacking.items():
         page.notice(f"{display(name)} was not scored in some or all cells: {why}")
+    if len(results.settings) > figures.MAX_PANELS:
+        page.notice(f"Figures show the first {figures.MAX_PANELS} settings; tables show them all.")
     if any(len(seeds) == 1 for seeds in results.arms.values()):
         page.notice(
             "Some results rest on only one seed. Their intervals cover the choice of clips alone, "
@@ -103,8 +106,9 @@ def _add_effects(page: Page, cells: list[Cell], results: Results, metrics: list[
     page.section("Effects")
     page.text(
         "Each effect is a difference paired on seeds and on clips, with a 95% interval that covers "
-        "both. Drift is the last segment minus the first. The intervals are not adjusted for their "
-        "number: of twenty effects that do not exist, about one will seem to."
+        "both; it is bold where that leaves out zero. Drift is the last segment minus the first. "
+        "The intervals are not adjusted for their number: of twenty effects that do not exist, "
+        "about one will seem to."
     )
     for (name, title), (table, caption) in found.items():
         if name == "effects":
@@ -114,8 +118,14 @@ def _add_effects(page: Page, cells: list[Cell], results: Results, metrics: list[
 
 
 def _add_scores(page: Page, results: Results, headline: list[str]) -> None:
+    cited = False
+
     def add(name: str, title: str, caption: str, table: Table) -> None:
-        page.table(name, title, f"{caption} {MEANS}" + f" {CAVEAT}" * table.cites_paper, table)
+        nonlocal cited
+        if table.cites_paper and not cited:
+            page.text(CAVEAT)
+        cited |= table.cites_paper
+        page.table(name, title, f"{caption} {MEANS}", table)
 
     page.section("Scores")
     page.text("Tables and figures are numbered as in Wei and Zhou's paper.")
@@ -125,7 +135,7 @@ def _add_scores(page: Page, results: Results, headline: list[str]) -> None:
         if panels := figures.segment_panels(results, metric):
             suffix, caption = f"_{metric}" if index else "", f"{display(metric)} of each segment."
             extra = f" ({display(metric)})" if index else ""
-            figure = line_figure(panels, 2 if len(panels) == 4 else 3)
+            figure = figures.panel_grid(panels)
             page.figure(f"figure_2{suffix}", f"Figure 2{extra}", f"{caption} {MEANS}", figure)
             add(f"table_3{suffix}", f"Table 3{extra}", caption, tables.by_segment(results, metric))
     if table := tables.norm_ablation(results, headline[0]):
@@ -162,9 +172,9 @@ def _add_training(page: Page, base: RunConfig, tasks: Sequence[Task]) -> None:
         for scheme in effects.schemes_in([task.cell for task in group]):
             logs = [losses.read_log(t.workdir.train_log) for t in group if t.cell.scheme == scheme]
             series += losses.loss_series(logs, "loss", display(scheme), figures.shade_of(scheme))
-        trained = tuple(pair for pair in setting if not pair[0].startswith(("rollout.", "eval.")))
+        trained = tuple(pair for pair in setting if not pair[0].startswith(SHARE_A_RUN))
         if series:
             panels.append(Panel(series, "step", "loss", describe(trained, ""), log_y=True))
     if panels:
-        figure = line_figure(panels, 2 if len(panels) == 4 else 3)
+        figure = figures.panel_grid(panels)
         page.figure("loss", "Loss", f"{losses.CAPTION} Means over seeds.", figure)

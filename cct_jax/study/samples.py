@@ -7,16 +7,16 @@ from cct_jax.report.figures import filmstrip_figure
 from cct_jax.report.names import display
 from cct_jax.report.page import Page
 from cct_jax.study.effects import Arm, schemes_in
+from cct_jax.study.figures import MAX_PANELS
 from cct_jax.study.grid import Setting, describe
 from cct_jax.study.results import Results
 
 STRIP_FRAMES = 8
-MAX_ROWS = 12
 
 
 def add_rollouts(page: Page, results: Results, metric: str) -> None:
     page.section("Rollouts")
-    shown = results.settings[:MAX_ROWS]
+    shown = results.settings[:MAX_PANELS]
     schemes = schemes_in([*results.features])
     rows = {}
     for setting in shown:
@@ -65,6 +65,4 @@ def _typical_clip(results: Results, setting: Setting, metric: str) -> tuple[int,
             values if values.ndim == 1 else np.square(np.diff(values, axis=1)).sum((1, 2))
         )
     order = np.argsort(scores[1] - scores[0])
-    return int(
-        order[len(order) // 2]
-    ), f"the median one in Full's change of {display(metric)} from DF"
+    return int(order[len(order) // 2]), f"the median by Full's change in {display(metric)} from DF"

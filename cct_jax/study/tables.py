@@ -51,11 +51,11 @@ def norm_ablation(results: Results, metric: str) -> Table | None:
     ]
     if len({dict(setting)["model.norm"] for setting in settings}) < 2:
         return None
-    columns = [*_segment_columns(results, metric), ("Whole rollout", metric, None)]
+    columns = [*_segment_columns(results, metric), ("All frames", metric, None)]
     rows: list[list[Entry]] = []
     for setting in settings:
         df, full = (setting, "df"), (setting, "full")
-        (before, after) = _rows(results, [df, full], columns, ablation=True)
+        before, after = _rows(results, [df, full], columns, ablation=True)
         benefit = _effect(results, Effect("", "", {df: 1, full: -1}, True), metric, None)
         papers = [row[-1].paper for row in (before, after) if isinstance(row[-1], Number)]
         if benefit and len(papers) == 2 and papers[0] and papers[1]:
@@ -97,9 +97,12 @@ def _effect(results: Results, effect: Effect, metric: str, where: Where | None) 
     found = results.contrast(effect.terms, metric, where)
     if found is None:
         return None
-    note = verdict(found, "" if effect.is_interaction else METRICS[metric].better)
+    # Less drift can come from a worse start, so it is not called better.
+    neutral = effect.is_interaction or where == "drift"
+    note = verdict(found, "" if neutral else METRICS[metric].better)
     digits = min(digits_for(found.low, found.high), _digits(results, [*effect.terms], metric) + 1)
-    return Number(found.value, digits, found.low, found.high, signed=True, note=note)
+    detected = not found.spans_zero
+    return Number(found.value, digits, found.low, found.high, best=detected, signed=True, note=note)
 
 
 def _digits(results: Results, arms: Sequence[Arm], metric: str) -> int:
@@ -145,7 +148,7 @@ def _rows(
     body: list[Sequence[Entry]] = []
     for _, metric, where in columns:
         numbers, better = [number(arm, metric, where) for arm in arms], METRICS[metric].better
-        ranked = better in ("lower", "higher")
+        ranked = better in ("lower", "higher") and where != "drift"
         body.append(mark_best(numbers, better == "higher") if ranked else numbers)
     return [
         [display(arm[1]), Number(len(results.arms[arm]), 0), *(column[row] for column in body)]

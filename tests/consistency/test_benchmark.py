@@ -110,7 +110,7 @@ def test_the_benchmark_writes_every_table_and_figure(tmp_path):
     config = dataclasses.replace(CONFIG, scenes=200, sweep_scenes=20, **sweeps)
     html = benchmark.run_benchmark(config, tmp_path).read_text(encoding="utf-8")
     assert "calibrated reconstruction" in html
-    assert "paper 7.56†" in html  # the full pipeline's smoothness is a known miss
+    assert "paper 7.5555†" in html  # the full pipeline's smoothness is a known miss
     figures = {path.name for path in (tmp_path / "report").glob("figure_*")}
     assert figures == {f"figure_{n}.{kind}" for n in range(1, 7) for kind in ("png", "pdf")}
     first, *rest = csv.DictReader((tmp_path / "report/table_1.csv").read_text("utf-8").splitlines())
@@ -123,7 +123,7 @@ def test_the_benchmark_writes_every_table_and_figure(tmp_path):
     html = benchmark.run_benchmark(dataclasses.replace(config, steps=3), tmp_path).read_text(
         "utf-8"
     )
-    assert "paper 7.56" not in html
+    assert "paper 7.5555" not in html
     assert len(list((tmp_path / "results").iterdir())) == 2
 
 

@@ -54,5 +54,5 @@ def test_the_best_value_is_marked_only_among_rivals():
 
 
 def test_numbers_show_three_figures_and_tell_zero_from_small():
-    assert [digits_for(v) for v in (3692, 487, 17.6, -5.78, 0.045, 0)] == [0, 0, 1, 2, 4, 2]
+    assert [digits_for(v) for v in (3692, 487, 17.6, -5.78, 0.045, 0)] == [0, 0, 2, 2, 4, 2]
     assert [Number(v, SCIENTIFIC).text for v in (0.0, 1.18e-9)] == ["0", "1.18e-09"]

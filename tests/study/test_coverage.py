@@ -33,7 +33,7 @@ def mean_coverage(regime, seeds, clips, trials):
     return np.mean(hits, axis=0)
 
 
-def distance_coverage(statistic, seed_sd, seeds, clips, dim, trials):
+def distance_coverage(statistic, seed_sd, seeds, clips, dim, trials, gap=0.3):
     """The same for a distance between sets, whose true effect is its mean over all the trials."""
     rng, distance = np.random.default_rng(0), STATISTICS[statistic]
     scale = 1 / np.arange(1, dim + 1) ** 0.5  # features have a few strong directions
@@ -48,7 +48,7 @@ def distance_coverage(statistic, seed_sd, seeds, clips, dim, trials):
         return Resampled(np.array(scores)[:, 0], np.array(scores)[:, 1:], clips)
 
     reals = scale * rng.normal(size=(trials, clips, dim))
-    effects = [estimate(combine([arm(real, 0.6), arm(real, 0.3)], [1, -1])) for real in reals]
+    effects = [estimate(combine([arm(real, 0.3 + gap), arm(real, 0.3)], [1, -1])) for real in reals]
     value, low, high, _ = np.transpose(effects)
     return np.mean((low <= value.mean()) & (value.mean() <= high))
 
@@ -86,3 +86,7 @@ def test_every_rate():
         print("{}, seed sd {}, {} seeds:".format(*case), f"{ours:.1%}")
         # At 0.2 a few bad seeds skew the scores, which no interval from so few seeds can foresee.
         assert ours > (0.8 if case[1] == 0.2 else 0.92)
+    for statistic in ("frechet", "polynomial_mmd"):
+        ours = distance_coverage(statistic, 0.05, 3, clips=32, dim=64, trials=1000, gap=0)
+        print(f"{statistic}, no effect, 3 seeds: {ours:.1%}")
+        assert ours > 0.93
