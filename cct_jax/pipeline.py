@@ -67,6 +67,8 @@ def _check_and_open(config: RunConfig, workdir: Workdir, modes: set[str]) -> Dat
     trained = bool(workdir.checkpoint_steps())
     if "train" in modes:
         start.require_devices_fit(config)
+        if config.train.init_from and not trained:
+            start.require_source_fits(config)
         require(trained or config.train.steps, "train.steps is 0, and there is no checkpoint")
     elif "rollout" in modes:
         require(trained, f"{workdir.root} has no checkpoint; train it first, with --mode=train")

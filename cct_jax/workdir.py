@@ -24,6 +24,7 @@ from cct_jax.config import RunConfig, training_identity
 from cct_jax.errors import CctError, InputError, require
 
 FORMAT_VERSION = 1
+NETWORK_KEYS = ("model.", "diffusion.")  # the settings that give stored weights their meaning
 
 
 def require_known_format(record: dict[str, Any], path: Path) -> None:
@@ -92,20 +93,23 @@ class Workdir:
                     "choose another --workdir"
                 )
             return
-        saved, wanted = training_identity(self.load_config()), training_identity(config)
+        # Imported weights (step 0) fix only the network, and with no weights nothing is at stake.
         steps = self.checkpoint_steps()
-        # Imported weights (step 0) fix only the network. Training compares the clips themselves,
-        # so data may move.
-        fixed = () if not steps else ("model.", "diffusion.") if steps == [0] else ("",)
-        changes = [
-            f"{key} is {_brief(saved.get(key))} there and {_brief(value)} here"
-            for key, value in wanted.items()
-            if key.startswith(fixed) and key != "data.path" and saved.get(key, value) != value
-        ]
+        changes = self.differences(config, NETWORK_KEYS if steps == [0] else ("",) if steps else ())
         require(
             not changes,
-            f"{self.root} holds a run with a different config: {'; '.join(changes)}. "
+            f"{self.root} holds a run with a different config: {changes}. "
             "Choose another --workdir, or give --workdir alone to use the saved config",
+        )
+
+    def differences(self, config: RunConfig, prefixes: tuple[str, ...]) -> str:
+        """The settings under `prefixes` in which `config` trains otherwise than the saved one."""
+        saved, wanted = training_identity(self.load_config()), training_identity(config)
+        del wanted["data.path"]  # data may move: training compares the clips themselves
+        return "; ".join(
+            f"{key} is {_brief(saved[key])} there and {_brief(value)} here"
+            for key, value in wanted.items()
+            if key.startswith(prefixes) and saved.get(key, value) != value
         )
 
     @contextlib.contextmanager

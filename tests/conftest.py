@@ -5,6 +5,7 @@ import chex
 import pytest
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["CCT_OFFLINE"] = "1"
 chex.set_n_cpu_devices(2)
 
 REPOSITORY = Path(__file__).parent.parent

@@ -203,8 +203,10 @@ def _array_frames(path: Path) -> Iterator[tuple[Frame, float]]:
 def _video_frames(path: Path) -> Iterator[tuple[Frame, float]]:
     import av
 
+    # Before version 19, PyAV raises on tags that are not UTF-8 unless told otherwise.
+    lenient: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
-        with av.open(str(path.absolute()), metadata_errors="ignore") as container:
+        with av.open(str(path.absolute()), "r", **lenient) as container:
             stream = container.streams.best("video")
             require(stream is not None, f"{path} has no video track")
             assert isinstance(stream, av.VideoStream)

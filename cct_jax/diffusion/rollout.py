@@ -15,6 +15,7 @@ from cct_jax.diffusion.schedule import Video
 Generate = Callable[[Video, Array, Array, Actions, Valid], Video]
 
 
+@jax.jit
 def clip_keys(seed: int, clips: Int[np.ndarray, " batch"]) -> Key[Array, " batch"]:
     """A clip's noise depends on the seed and its own index, and not on its batch."""
     return jax.vmap(jax.random.fold_in, in_axes=(None, 0))(jax.random.key(seed), clips)

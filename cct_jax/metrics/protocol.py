@@ -66,11 +66,13 @@ def score(
     scores: dict[str, Any] = dict.fromkeys(config.metrics)
     lines = curves.appearance({"generated": generated, "real": real}, context)
     for extractor, names in _by_extractor(config).items():
+        fits = False
         try:
             extractor.require_fit(features.frames, height, width)
+            fits = True
             job = Job(extractor, weights.obtain(extractor), candidates, real, context, config)
         except CctError as error:
-            scores |= {name: _absent(str(error)) for name in names}
+            scores |= {name: _absent(str(error)) | {"needs_weights": fits} for name in names}
             continue
         for name in names:
             try:

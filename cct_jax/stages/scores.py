@@ -1,6 +1,7 @@
 """`--mode=evaluate`: a rollout's scores, kept beside it under a name for the `eval` settings."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,14 @@ class _FloorClips(Sequence):
 
 def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
     """Returns the scores' file. The per-clip features lie beside it, as `.npz`."""
-    path = rollout / "scores" / f"{files.digest(settings.as_dict(config.eval))}.json"
+    chosen = settings.as_dict(config.eval)
+    del chosen["batch_frames"]  # it changes no score
+    path = rollout / "scores" / f"{files.digest(chosen)}.json"
     if path.exists():
         saved = files.read_json(path)
-        lacking = {name for name in config.eval.metrics if saved[name].get("value") is None}
-        if not lacking or lacking <= protocol.missing_weights(config.eval).keys():
-            return path
+        lacking = tuple(name for name in config.eval.metrics if saved[name].get("needs_weights"))
+        if len(protocol.missing_weights(replace(config.eval, metrics=lacking))) == len(lacking):
+            return path  # no weights have arrived since
 
     frames = config.data.context + config.rollout.horizon
     spare = windows.count_held_out(dataset, config.data, frames) >= 2 * config.rollout.num_clips

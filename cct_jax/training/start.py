@@ -5,17 +5,15 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
-from cct_jax import runtime, settings
+from cct_jax import runtime
 from cct_jax.config import RunConfig
 from cct_jax.data.datasets import Dataset
 from cct_jax.errors import require
-from cct_jax.models.network import Network, Params
 from cct_jax.training import checkpoints
 from cct_jax.training.state import fresh_items
 from cct_jax.training.step import INIT, make_stepper, stream_key
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import NETWORK_KEYS, Workdir
 
 
 def require_devices_fit(config: RunConfig) -> None:
@@ -33,44 +31,39 @@ def require_devices_fit(config: RunConfig) -> None:
     )
 
 
+def require_source_fits(config: RunConfig) -> None:
+    """`train.init_from` must hold a checkpoint of the same network and noise schedule."""
+    source = Workdir(Path(config.train.init_from).expanduser())
+    action_layer = ("data.frame_skip",) if config.model.actions else ()
+    changes = source.differences(config, NETWORK_KEYS + action_layer)
+    require(source.checkpoint_steps(), f"train.init_from={source.root} has no checkpoint")
+    require(not changes, f"train.init_from={source.root} holds another model: {changes}")
+
+
 def starting_items(config: RunConfig, workdir: Workdir, dataset: Dataset) -> dict[str, Any]:
     """The newest checkpoint, or a fresh optimizer on imported, borrowed or random weights."""
-    network = make_stepper(config).network
     if workdir.checkpoint_steps():
         newest = checkpoints.restore_newest(workdir)
-        if newest.step == 0:
-            return fresh_items(newest.items["params"], config.train)
-        require(
-            newest.data_fingerprint == dataset.fingerprint,
-            f"{workdir.root} was trained on other clips than data.name={config.data.name} "
-            f"data.path={config.data.path!r} holds now. To train further on these, choose another "
-            f"--workdir and set train.init_from={workdir.root}; to use the model as it is, give "
-            "--mode=rollout or --mode=evaluate",
-        )
-        return newest.items
-    if config.train.init_from:
-        return fresh_items(
-            _borrowed(Workdir(Path(config.train.init_from)), config, network), config.train
-        )
-    return fresh_items(
-        jax.device_get(jax.jit(network.init)(stream_key(config.seed, INIT))), config.train
-    )
+        if newest.step > 0:
+            _require_same_clips(newest.data_fingerprint, config, workdir, dataset)
+            return newest.items
+        params = newest.items["params"]
+    elif config.train.init_from:
+        source = Workdir(Path(config.train.init_from).expanduser())
+        params = checkpoints.restore_newest(source).items["params"]
+    else:
+        init = jax.jit(make_stepper(config).network.init)
+        params = jax.device_get(init(stream_key(config.seed, INIT)))
+    return fresh_items(params, config.train)
 
 
-def _borrowed(source: Workdir, config: RunConfig, network: Network) -> Params:
+def _require_same_clips(
+    fingerprint: str, config: RunConfig, workdir: Workdir, dataset: Dataset
+) -> None:
     require(
-        source.load_config().diffusion.alpha_bar == config.diffusion.alpha_bar,
-        f"train.init_from={source.root} has another noise schedule (diffusion.alpha_bar)",
+        fingerprint == dataset.fingerprint,
+        f"{workdir.root} was trained on other clips than data.name={config.data.name} "
+        f"data.path={config.data.path!r} holds now. To train further on these, choose another "
+        f"--workdir and set train.init_from={workdir.root}; to use the model as it is, give "
+        "--mode=rollout or --mode=evaluate",
     )
-    params = checkpoints.restore_newest(source).items["params"]
-    found, wanted = (
-        {name: np.shape(leaf) for name, leaf in settings.flatten(tree).items()}
-        for tree in (params, jax.eval_shape(network.init, jax.random.key(0)))
-    )
-    for name in sorted(found.keys() | wanted.keys()):
-        require(
-            found.get(name) == wanted.get(name),
-            f"train.init_from={source.root} holds another model: {name} is "
-            f"{found.get(name, 'absent')} there and {wanted.get(name, 'absent')} here",
-        )
-    return params

@@ -169,3 +169,11 @@ def test_written_gif_reads_back(tmp_path):
     write_gif(tmp_path / "a.gif", RAMP, 10)
     np.testing.assert_array_equal(read_clip(tmp_path / "a.gif"), RAMP)
     assert [path.name for path in tmp_path.iterdir()] == ["a.gif"]
+
+
+def test_tags_that_are_not_utf8_are_no_obstacle(tmp_path):
+    path, video = tmp_path / "old camera.avi", noise(0)
+    save_video(path, video, configure=lambda stream: stream.container.metadata.update(title="cafX"))
+    assert b"cafX" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafX", "café".encode("latin-1")))
+    np.testing.assert_array_equal(read_clip(path), video)

@@ -1,0 +1,42 @@
+# Every target installs what it needs into $(VENV).
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+# The build of JAX for this machine: cuda, tpu, or nothing for the CPU. 0x1ae0:0x00.. is a TPU's PCI id.
+HAS_GPU = $(shell nvidia-smi -L 2>/dev/null | grep GPU)
+HAS_TPU = $(shell grep -ls 0x1ae0 /sys/bus/pci/devices/*/vendor | sed 's/vendor$$/device/' \
+	| xargs grep -Ehs '0x00(27|5[6e]|6[23f]|76)' /dev/null)
+ACCELERATOR ?= $(if $(HAS_GPU),cuda,$(if $(HAS_TPU),tpu))
+
+# Two XLA threads a worker, one for each simulated device, however many cores there are.
+PYTEST = NPROC=2 $(BIN)/pytest -n 2 --dist loadfile
+
+.PHONY: demo install test test-slow lint
+
+demo: install
+	$(BIN)/python -m cct_jax.main --config=configs/quickstart.py
+
+install: $(VENV)/installed
+
+test: install
+	$(PYTEST) -m "not slow and not exhaustive"
+
+test-slow: $(VENV)/oracles-installed
+	$(PYTEST) -m "slow and not exhaustive"
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(VENV)/installed: pyproject.toml setup.py
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cct_jax needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable ".[dev$(ACCELERATOR:%=,%)]"
+	touch $@
+
+$(VENV)/oracles-installed: $(VENV)/installed tests/oracles.txt
+	$(BIN)/pip install --quiet --editable ".[oracles]"
+	$(BIN)/pip install --quiet --no-deps --requirement tests/oracles.txt
+	touch $@
