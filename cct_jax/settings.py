@@ -48,7 +48,7 @@ def as_dict(settings: Any) -> dict[str, Any]:
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         nested = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}

@@ -20,11 +20,16 @@ from pathlib import Path
 
 from cct_jax import files
 
-RUN = (
-    "--config=smoke --config.train.steps=600 --config.train.checkpoint_every=100 "
-    "--config.train.held_out_every=100 --config.train.ema_decay=0.99 --config.rollout.num_clips=32 "
-    "--config.rollout.batch_size=2 --config.rollout.horizon=16 --config.eval.metrics=psnr,ssim"
-).split()
+SETTINGS = {
+    "train.steps": 600,
+    "train.checkpoint_every": 100,
+    "train.held_out_every": 100,
+    "train.ema_decay": 0.99,
+    "rollout.num_clips": 32,
+    "rollout.batch_size": 2,
+    "rollout.horizon": 16,
+}
+RUN = ["--config=smoke", *(f"--config.{key}={value}" for key, value in SETTINGS.items())]
 # For each stage, files of which a new one shows that it is under way, and the longest wait after.
 STAGES = {
     "training": ("checkpoints/[0-9]*", 0.2),

@@ -22,6 +22,7 @@ VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg
 ARRAY_SUFFIXES = {".npz", ".npy"}
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"}
 VIDEO_KEYS = ("video", "frames")
+MAX_CLIP_BYTES = 4 * 2**30
 # What NumPy and Pillow raise on a damaged file.
 READ_ERRORS = (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error)
 
@@ -64,8 +65,15 @@ def read_clip(
 ) -> UInt8[np.ndarray, "time height width 3"]:
     """A clip's frames: upright, and with `resolution` centre-cropped to a square of that size."""
     with contextlib.closing(stream_clip(path, resolution)) as stream:
-        frames = list(itertools.islice(stream, max_frames))
-    require(frames, f"{path} holds no frames")
+        frames = list(itertools.islice(stream, 1))
+        require(frames, f"{path} holds no frames")
+        limit = MAX_CLIP_BYTES // frames[0].nbytes
+        frames += itertools.islice(stream, min(limit, (max_frames or limit + 1) - 1))
+    require(
+        len(frames) <= limit,
+        f"{path} is past the limit of {MAX_CLIP_BYTES / 2**30:g} GiB for one decoded clip "
+        f"({limit:,} frames of this size); read fewer frames, or at a lower resolution",
+    )
     require(len({frame.shape for frame in frames}) == 1, f"{path} has frames of different sizes")
     return np.stack(frames)
 

@@ -68,8 +68,8 @@ class WindowSampler:
         )
 
         def step(carry: tuple[Video, Video], row: tuple[Array, Plan]) -> tuple[tuple, None]:
-            (x, previous_x0), (index, (levels, update, renoise)) = carry, row
-            levels = jnp.broadcast_to(levels, (batch, chunk))
+            (x, previous_x0), (index, (frame_levels, update, renoise)) = carry, row
+            levels = jnp.broadcast_to(frame_levels, (batch, chunk))
             if self.config.refine_passes:
                 noised = self.schedule.add_noise(x, levels, noise(Stream.REFINE, chunk, index))
                 x = jnp.where(renoise, noised, x)

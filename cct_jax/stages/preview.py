@@ -19,7 +19,7 @@ Clips = Sequence[UInt8[np.ndarray, "time height width 3"]]
 
 def write_preview(folder: Path, real: Clips, generated: Clips, context: int) -> None:
     times = range(min(len(generated[0]), MAX_FRAMES))
-    pictures = np.stack([_picture(real, generated, time, context) for time in times])
+    pictures = np.array([_picture(real, generated, time, context) for time in times])
     write_gif(folder / "preview.gif", pictures, FRAMES_PER_SECOND)
     write_mp4(folder / "preview.mp4", pictures, FRAMES_PER_SECOND)
 

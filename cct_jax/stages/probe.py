@@ -73,7 +73,7 @@ def measure_leak(denoise: Partial, config: RunConfig) -> dict[str, Any]:
     """Probes one window of standard normal frames at uniformly random levels."""
     data, top, rng = config.data, config.diffusion.levels, np.random.default_rng(config.seed)
     x = rng.standard_normal((1, data.window, data.resolution, data.resolution, 3), np.float32)
-    inputs: Any = (denoise, x, rng.integers(top, size=x.shape[:2], dtype=np.int32))
+    inputs: tuple[Any, Any, Any] = (denoise, x, rng.integers(top, size=x.shape[:2], dtype=np.int32))
     matrices = {
         "frames": influence_matrix(*inputs, config.probe.method, config.seed, config.probe.chunk),
         "levels": level_influence_matrix(*inputs, top),

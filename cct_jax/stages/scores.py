@@ -1,9 +1,7 @@
 """`--mode=evaluate`: a rollout's scores, kept beside it under a name for the `eval` settings."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +13,7 @@ from cct_jax.metrics import protocol
 from cct_jax.stages.rollouts import RECORD, held_out_clips
 
 
-class _FloorClips(Sequence):
+class _FloorClips:
     """As many held-out clips again as were rolled out, and none of the same, read on demand."""
 
     def __init__(self, config: RunConfig, dataset: Dataset) -> None:
@@ -24,7 +22,7 @@ class _FloorClips(Sequence):
     def __len__(self) -> int:
         return self._config.rollout.num_clips
 
-    def __getitem__(self, index: Any) -> np.ndarray:
+    def __getitem__(self, index: int) -> np.ndarray:
         clip = len(self) + range(len(self))[index]
         return held_out_clips(self._config, self._dataset, range(clip, clip + 1)).video[0]
 

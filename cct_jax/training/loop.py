@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from cct_jax import runtime
@@ -76,7 +77,7 @@ def train(config: RunConfig, workdir: Workdir, dataset: Dataset) -> None:
             held_out_loss = None
             if held_out and (step % config.train.held_out_every == 0 or step == steps):
                 losses = [held_out_step(state.params, clips, *flags) for clips in held_out]
-                held_out_loss = sum(losses) / len(losses)
+                held_out_loss = jnp.stack(losses).mean()
             recorder.add(step, outcome, held_out_loss)
 
             last = step == steps or recorder.stop_agreed
@@ -97,7 +98,7 @@ def to_shard(batch: windows.Batch, config: RunConfig, first_row: int = 0) -> Sha
     clips = len(batch.video)
     rows = first_row + jax.process_index() * clips + np.arange(clips, dtype=np.int32)
     leading = (jax.local_device_count(), config.train.accumulation, -1)
-    return Shard(*(field.reshape(*leading, *field.shape[1:]) for field in (*batch, rows)))
+    return Shard._make(field.reshape(*leading, *field.shape[1:]) for field in (*batch, rows))
 
 
 def _held_out_shards(config: RunConfig, dataset: Dataset) -> list[Shard]:

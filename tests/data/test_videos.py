@@ -177,3 +177,11 @@ def test_tags_that_are_not_utf8_are_no_obstacle(tmp_path):
     assert b"cafX" in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(b"cafX", "café".encode("latin-1")))
     np.testing.assert_array_equal(read_clip(path), video)
+
+
+def test_a_clip_past_the_size_limit_is_refused(tmp_path, monkeypatch):
+    save_npy(tmp_path / "long.npy", VIDEO)
+    monkeypatch.setattr("cct_jax.data.videos.MAX_CLIP_BYTES", VIDEO[:11].nbytes)
+    np.testing.assert_array_equal(read_clip(tmp_path / "long.npy", max_frames=11), VIDEO[:11])
+    with pytest.raises(InputError, match=r"past the limit .*11 frames"):
+        read_clip(tmp_path / "long.npy")

@@ -6,6 +6,7 @@ import pytest
 import cct_jax
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
+from cct_jax.sampling import Sampler
 from tests.runs.helpers import CONFIG, newest
 
 CONTEXT = np.random.default_rng(0).integers(256, size=(3, 2, 8, 8, 3), dtype=np.uint8)
@@ -100,3 +101,13 @@ def test_stream_takes_one_action_for_each_frame(finished):
 def test_bad_input(run, call, message):
     with pytest.raises(cct_jax.InputError, match=message):
         call(run)
+
+
+def test_device_memory_is_flat_at_ten_times_the_papers_horizon(run):
+    sampler = Sampler(run.config, run.params, clips=3)
+    held = [
+        sum(array.nbytes for array in jax.live_arrays())
+        for window, _ in enumerate(sampler.chunks(CONTEXT, 1280, 0, 0, None))
+        if window % 64 == 1
+    ]
+    assert len(held) == 10 and max(held) == held[0]

@@ -1,0 +1,83 @@
+"""The demo's model, fully trained, and the examples in the docs that build on it."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cct_jax
+from cct_jax.data import windows
+from cct_jax.data.datasets import open_dataset
+from cct_jax.data.video_writer import write_mp4
+from tests.helpers import REFERENCE_WEIGHTS, REPOSITORY, finish, start_cct
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("home")
+    one_device = os.environ | {"XLA_FLAGS": ""}
+    process = start_cct(
+        "--config=quickstart", f"--workdir={folder}/runs/quickstart", env=one_device
+    )
+    finish(process, timeout=2400)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(home):
+    return cct_jax.load(home / "runs/quickstart")
+
+
+def real_clips(run, count, frames):
+    data = run.config.data
+    return windows.held_out_clips(open_dataset(data), data, range(count), frames).video
+
+
+def rightward_shift(before, after):
+    """For each clip, the pixels by which the image moved."""
+    shifts = np.arange(-4, 5)
+    errors = [
+        np.square(before.astype(float) - np.roll(after, -shift, 2))[:, :, 4:-4].mean((1, 2, 3))
+        for shift in shifts
+    ]
+    return shifts[np.argmin(errors, axis=0)]
+
+
+def test_left_and_right_turn_the_view_opposite_ways(run):
+    spin = real_clips(run, 64, run.config.data.context + 1)  # every episode opens by turning left
+    context, last = spin[:, :-1], spin[:, -2]
+    left, right = (
+        rightward_shift(last, run.rollout(context, 1, actions=[turn])[:, 0]).mean()
+        for turn in ("left", "right")
+    )
+    true_left = rightward_shift(last, spin[:, -1]).mean()
+    assert left > true_left / 3 > 0 > -true_left / 3 > right
+
+
+def test_true_context_beats_another_clips(home):
+    test = json.loads((home / "runs/quickstart/probe.json").read_text())["context_test"]
+    assert all(gap["interval"][0] > 0 for gap in test["gap_to_true"]["other_clip"][1:])
+
+
+@pytest.mark.parametrize("page", ["rollouts", "probes", "training", "importing"])
+def test_examples_run(home, run, page):
+    write_mp4(home / "my_video.mp4", real_clips(run, 1, 12)[0], fps=10)
+    (home / "model.safetensors").write_bytes(REFERENCE_WEIGHTS.read_bytes())
+    text = (REPOSITORY / "docs" / f"{page}.md").read_text()
+    examples, names = re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL), {}
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    assert examples
+    with contextlib.chdir(home):
+        for language, code in examples:
+            if language == "python":
+                exec(code, names)
+            else:
+                subprocess.run(["bash", "-ec", code], env=env, check=True)
