@@ -58,7 +58,12 @@ def benchmark(
     ]
     require(planned, f"no case has {only!r} in its name")
 
-    hardware = _in_new_process(measure.hardware, config.train.precision)
+    hardware = _in_new_process(measure.hardware, config)
+    require("kernel" not in groups or not hardware["kernel_obstacle"], hardware["kernel_obstacle"])
+    require(
+        size != "paper" or hardware["device"] != "cpu",
+        "--size=paper needs an accelerator, and JAX found none; use --size=cpu",
+    )
     rows = []
     for group, title, variant, case in planned:
         row = {"group": group, "title": title, "variant": variant}
@@ -81,7 +86,7 @@ def main(argv: list[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
     parser.add_argument(
-        "groups", nargs="*", help=f"{', '.join(cases.GROUPS)}; default: all but kernel"
+        "groups", nargs="*", help=f"{', '.join(cases.GROUPS)}; default: all but the last two"
     )
     parser.add_argument("--size", default="paper", help=", ".join(cases.SIZES))
     parser.add_argument("--reference", type=Path, help="a checkout of Diffusion Forcing")

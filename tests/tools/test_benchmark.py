@@ -91,10 +91,22 @@ def test_a_tiny_run_from_the_command_line(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_kernel_check_fails_without_a_card(tmp_path):
-    done, results = run_tool(tmp_path, "kernel", "--only=level 0, window 32: fused")
+def test_what_needs_a_card_is_refused_without_one():
+    with pytest.raises(InputError, match="needs a Hopper GPU"):
+        benchmark(["kernel"], size="tiny")
+
+
+@pytest.mark.slow
+def test_a_row_that_fails_is_kept_and_fails_the_command(tmp_path):
+    done, results = run_tool(
+        tmp_path,
+        "shapes",
+        "--only=DiT DDIM step by shape: data.window=16",
+        "--config.data.window=32",
+        "--config.data.context=20",
+    )
     assert done.returncode == 1
-    assert "needs a Hopper GPU" in results["rows"][0]["error"]
+    assert "must be less than data.window" in results["rows"][0]["error"]
 
 
 @pytest.mark.slow

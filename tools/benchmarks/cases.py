@@ -161,4 +161,4 @@ GROUPS: dict[str, Callable[[Path | None], Comparisons]] = {
     group.__name__: group
     for group in (steps, rollout, loop, features, probe, scoring, data, startup, shapes, kernel)
 }
-DEFAULT_GROUPS = [name for name in GROUPS if name != "kernel"]
+DEFAULT_GROUPS = [name for name in GROUPS if name not in ("shapes", "kernel")]

@@ -23,6 +23,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from cct_jax import runtime, settings
 from cct_jax.config import RunConfig
 from cct_jax.models.config import PRECISIONS
+from cct_jax.models.kernels import tiling
 from cct_jax.models.network import Network
 
 SAMPLES = 5
@@ -90,13 +91,14 @@ def peak_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RESIDENT_UNIT
 
 
-def hardware(precision: str) -> dict[str, Any]:
+def hardware(config: RunConfig) -> dict[str, Any]:
     """The machine, with the best rate that a large matmul reaches on one device."""
-    device = jax.local_devices()[0]
+    device, precision = jax.local_devices()[0], config.train.precision
     size = 2048 if device.platform == "cpu" else 8192
     square = jax.random.normal(jax.random.key(0), (size, size), PRECISIONS[precision])
     multiply = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
-    best = min(Bench(RunConfig(), 1.0, Path()).time(lambda: multiply(square))["samples"])
+    best = min(Bench(config, 1.0, Path()).time(lambda: multiply(square))["samples"])
+    tokens = (1, config.data.window, config.data.resolution**2, config.model.unet.width)
     installed = {package.name: package.version for package in importlib.metadata.distributions()}
     return {
         "device": device.device_kind,
@@ -105,6 +107,7 @@ def hardware(precision: str) -> dict[str, Any]:
         "cores": os.cpu_count(),
         "precision": precision,
         "peak_flops": 2 * size**3 / best,
+        "kernel_obstacle": tiling.on_this_device(tokens, config.model.unet).obstacle(square.dtype),
         "versions": {name: installed[name] for name in ("jax", "torch") if name in installed},
     }
 

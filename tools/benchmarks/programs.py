@@ -86,6 +86,6 @@ def data(bench: Bench) -> Figures:
     store, maze = found["100_clips"], found["maze"]
     return {
         "seconds": 1 / store["windows_per_second"],
-        "peak_bytes": store["peak_memory_mb"] * 10**6,
+        "peak_bytes": None,  # it would be that of this tool's imports; benchmark_data.py has it
         "note": f"rendering a maze: {duration(1 / maze['windows_per_second'])}",
     }

@@ -19,7 +19,7 @@ from cct_jax.run import Run, plain_network
 from cct_jax.sampling import Sampler
 from cct_jax.training import loop
 from cct_jax.training.state import fresh_items, from_items
-from cct_jax.training.step import make_stepper, parallel_steps
+from cct_jax.training.step import make_stepper, on_devices, parallel_steps
 from cct_jax.workdir import Workdir
 from tools.benchmarks.measure import Bench, Figures, forward_flops
 
@@ -44,7 +44,7 @@ def _run(config: RunConfig) -> Run:
 def train_step(bench: Bench) -> Figures:
     """The loop's own step, on a batch that is already on the devices."""
     config = bench.config
-    state = from_items(fresh_items(random_weights(config), config.train), config.train)
+    state = on_devices(from_items(fresh_items(random_weights(config), config.train), config.train))
     video = random_clips(config, config.data.window)
     actions = np.zeros((*video.shape[:2], config.data.frame_skip), np.int32)
     stop = np.zeros(jax.local_device_count(), bool)

@@ -29,7 +29,7 @@ def markdown(results: dict[str, Any]) -> str:
         cells += [
             duration(seconds),
             f"{seconds / baseline:.2f}" if baseline and not first else "",
-            f"{row['peak_bytes'] / 2**30:.2f} GiB",
+            f"{row['peak_bytes'] / 2**30:.2f} GiB" if row["peak_bytes"] else "",
             f"{row['flops'] / seconds / peak:.0%}" if "flops" in row else "",
             row.get("note", ""),
         ]
