@@ -24,7 +24,7 @@ def launch(
 ) -> Callable[..., Any]:
     """`body(*operands, *results, shared)` as a kernel that fetches `inputs` arrays for a tile."""
     # The 32-byte swizzle is the only one that divides a width of 48.
-    for_matmuls = (gpu.TilingTransform((8, 16)), gpu.SwizzleTransform(32))
+    for_matmuls = (gpu.TilingTransform((8, 16)), gpu.SwizzleTransform(32))  # type: ignore[abstract]
     scratch: dict[str, Any] = {
         name: gpu.SMEM(b.shape, b.dtype, transforms=for_matmuls if b.dtype == BF16 else ())
         for name, b in buffers.items()
