@@ -18,8 +18,10 @@ class InputError(CctError, ValueError):
 def exit_on_error() -> Iterator[None]:
     try:
         yield
-    except CctError as error:
+    except (CctError, OSError) as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def require(condition: object, message: str) -> None:

@@ -2,20 +2,19 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from cct_jax import files, run_inputs, runtime
+from cct_jax import files, preflight, runtime
 from cct_jax.config import RunConfig
-from cct_jax.data import windows
-from cct_jax.data.datasets import Dataset, open_dataset
+from cct_jax.data.datasets import Dataset
 from cct_jax.errors import require, require_choice
 from cct_jax.metrics import protocol
+from cct_jax.report.names import OTHER_DATA
 from cct_jax.run import restore_run
 from cct_jax.stages import probe, rollouts, scores
-from cct_jax.training import loop, start
+from cct_jax.training import loop
 from cct_jax.workdir import Workdir
 
 MODES = ("prepare", "train", "rollout", "evaluate", "probe", "report")
@@ -35,14 +34,16 @@ def run(config: RunConfig, workdir: str | os.PathLike, modes: Collection[str] = 
     folder, modes = Workdir(Path(workdir).expanduser()), set(modes)
     for mode in modes:
         require_choice("mode", mode, MODES)
-    if config.rollout.video:
-        require(modes != {"evaluate"}, "rollout.video gives one clip, which cannot be scored")
-        modes.discard("evaluate")
+    if "evaluate" in modes and (config.rollout.video or config.rollout.num_clips == 1):
+        reason = "scores need at least 2 clips, and rollout.video or rollout.num_clips=1 gives one"
+        require("rollout" in modes, reason)
+        runtime.say(f"Not scoring: {reason}")
+        modes.remove("evaluate")
     if "evaluate" in modes:
         modes.add("rollout")
 
     runtime.use_compilation_cache()
-    dataset = _check_and_open(config, folder, modes)
+    dataset = preflight.check_and_open(config, folder, modes)
     if modes == {"prepare"} and dataset:
         runtime.say(
             f"Training: {dataset.train.describe()}\nHeld out: {dataset.held_out.describe()}"
@@ -52,48 +53,13 @@ def run(config: RunConfig, workdir: str | os.PathLike, modes: Collection[str] = 
     runtime.wait_for_peers("checked")
     with folder.lock() if runtime.is_lead() else contextlib.nullcontext():
         folder.require_fits(config)  # another process may have come and gone since the check
-        if runtime.is_lead() and not folder.checkpoint_steps():
+        if runtime.is_lead() and not folder.has_results() and modes != {"report"}:
             folder.save_config(config)
         if "train" in modes and dataset:
             loop.train(config, folder, dataset)
         results = _after_training(config, folder, dataset, modes)
     runtime.wait_for_peers("finished")
     return results
-
-
-def _check_and_open(config: RunConfig, workdir: Workdir, modes: set[str]) -> Dataset | None:
-    """Raises for whatever would stop a later stage, before the workdir is touched."""
-    workdir.require_fits(config)
-    trained = bool(workdir.checkpoint_steps())
-    if "train" in modes:
-        start.require_devices_fit(config)
-        if config.train.init_from and not trained:
-            start.require_source_fits(config)
-        require(trained or config.train.steps, "train.steps is 0, and there is no checkpoint")
-    elif "rollout" in modes:
-        require(trained, f"{workdir.root} has no checkpoint; train it first, with --mode=train")
-    elif modes == {"report"}:
-        workdir.saved_values()
-
-    own_video = "rollout" in modes and config.rollout.video
-    if own_video:
-        run_inputs.read_opening(Path(config.rollout.video), config)
-    held_out_rollout = "rollout" in modes and not own_video
-    if not (modes & {"prepare", "train"} or held_out_rollout or ("probe" in modes and trained)):
-        return None
-
-    dataset = open_dataset(config.data)
-    require(
-        dataset.has_actions or not config.model.actions or "train" not in modes,
-        f"model.actions is on, but data.name={config.data.name} has no actions",
-    )
-    if held_out_rollout:
-        frames = config.data.context + config.rollout.horizon
-        windows.require_held_out(dataset, config.data, config.rollout.num_clips, frames)
-    if {"train", "evaluate"} <= modes and runtime.is_lead():
-        for metric, reason in protocol.missing_weights(config.eval).items():
-            print(f"warning: {metric} will not be scored: {reason}", file=sys.stderr)
-    return dataset
 
 
 def _after_training(
@@ -103,6 +69,14 @@ def _after_training(
     if modes & {"rollout", "probe"} and workdir.checkpoint_steps():
         model = restore_run(config, workdir)
         runtime.say(f"Using step {model.step:,}, {model.weights} weights")
+        require(
+            "train" not in modes
+            or config.rollout.checkpoint >= 0
+            or model.step == config.train.steps,
+            f"checkpoint {config.train.steps} of {workdir.root} is damaged",
+        )
+        if model.trained_on_other(dataset):
+            runtime.say(f"warning: {OTHER_DATA}")
     if "rollout" in modes and model:
         folder = rollouts.write_rollouts(model, workdir, None if config.rollout.video else dataset)
         results = results._replace(rollout=folder)

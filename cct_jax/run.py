@@ -1,7 +1,6 @@
 """A trained model, as `cct_jax.load` returns it."""
 
 import functools
-import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,14 +13,13 @@ from jaxtyping import UInt8
 
 from cct_jax import run_inputs, runtime, settings
 from cct_jax.config import RunConfig
+from cct_jax.data.clips import Dataset
 from cct_jax.diffusion.schedule import Levels, Video
 from cct_jax.errors import require
 from cct_jax.models.network import Actions, Network, Params
-from cct_jax.sampling import Sampler
+from cct_jax.sampling import Sampler, require_frames_fit
 from cct_jax.training import checkpoints
 from cct_jax.workdir import Workdir
-
-MAX_RESULT_BYTES = 16 * 2**30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,9 +29,14 @@ class Run:
     params: Params
     weights: str  # "live" or "ema"
     checksum: str  # of `params`
+    data_fingerprint: str  # of the clips it was trained on; empty for imported weights
 
     def __repr__(self) -> str:
         return f"Run({self.config.model.backbone}, step {self.step:,}, {self.weights} weights)"
+
+    def trained_on_other(self, dataset: Dataset | None) -> bool:
+        """If so, nothing shows that `dataset`'s held-out clips were held out from this run."""
+        return dataset is not None and self.data_fingerprint not in ("", dataset.fingerprint)
 
     @functools.cached_property
     def denoise(self) -> jax.tree_util.Partial:
@@ -48,21 +51,20 @@ class Run:
         self,
         context: Any,
         horizon: int,
-        seed: int = 0,
+        seed: int | None = None,
         actions: Any = None,
         context_actions: Any = None,
     ) -> UInt8[np.ndarray, "*batch horizon height width 3"]:
         """The `horizon` frames after `context`: one clip, a batch of clips, or a video file.
 
-        `actions` gives each new frame a name or an id, or `data.frame_skip` of them.
+        `actions` gives each new frame a name or an id, or `data.frame_skip` of them. `seed`
+        defaults to `rollout.seed`, which is 0 unless it was set.
         """
-        config = settings.replace(self.config, {"rollout.horizon": horizon, "rollout.seed": seed})
+        config = self._with_rollout(horizon=horizon, seed=seed)
         clips, batched = run_inputs.as_context(context, config)
         shape = (len(clips), config.rollout.horizon, *clips.shape[2:])
-        require(
-            math.prod(shape) <= MAX_RESULT_BYTES,
-            f"a result of shape {shape} is past the limit of {MAX_RESULT_BYTES // 2**30} GiB; "
-            "roll out fewer clips at a time, or use --mode=rollout, which writes to disk",
+        require_frames_fit(
+            config, len(clips), "use --mode=rollout, or fewer clips at a time with different seeds"
         )
         before = run_inputs.as_actions(context_actions, clips.shape[:2], batched, config)
         after = run_inputs.as_actions(actions, shape[:2], batched, config)
@@ -76,14 +78,18 @@ class Run:
         return frames if batched else frames[0]
 
     def stream(
-        self, context: Any, actions: Iterable[Any], seed: int = 0, context_actions: Any = None
+        self,
+        context: Any,
+        actions: Iterable[Any],
+        seed: int | None = None,
+        context_actions: Any = None,
     ) -> Iterator[UInt8[np.ndarray, "height width 3"]]:
         """One frame for each action, under the `frame` protocol, for one clip.
 
         An action is taken from `actions` only when its frame is asked for, so it may depend on
         the frames so far. None stands for an unknown action.
         """
-        config = settings.replace(self.config, {"rollout.protocol": "frame", "rollout.seed": seed})
+        config = self._with_rollout(protocol="frame", seed=seed)
         clips, batched = run_inputs.as_context(context, config)
         require(not batched, "stream takes one clip, shaped [time, height, width, 3]")
         before = run_inputs.as_actions(context_actions, clips.shape[:2], False, config)
@@ -95,6 +101,10 @@ class Run:
             return sampler.advance(rollout, ids)[0, 0]
 
         return map(frame_after, actions)
+
+    def _with_rollout(self, **changes: Any) -> RunConfig:
+        given = {f"rollout.{key}": value for key, value in changes.items() if value is not None}
+        return settings.replace(self.config, given)
 
 
 def load(workdir: str | os.PathLike, step: int | None = None, **rollout: Any) -> Run:
@@ -120,7 +130,7 @@ def restore_run(config: RunConfig, workdir: Workdir) -> Run:
         ("ema", "ema") if wanted != "live" and "ema" in found.items else ("live", "params")
     )
     params = jax.device_put(found.items[item], jax.local_devices()[0])
-    return Run(config, found.step, params, weights, found.checksums[item])
+    return Run(config, found.step, params, weights, found.checksums[item], found.data_fingerprint)
 
 
 def plain_network(config: RunConfig) -> Network:

@@ -18,13 +18,23 @@ from cct_jax.diffusion.protocols import PROTOCOLS
 from cct_jax.diffusion.rollout import Rollout, clip_keys
 from cct_jax.diffusion.schedule import Schedule, Video, to_pixels, to_signed
 from cct_jax.diffusion.window import WindowSampler
-from cct_jax.errors import CctError
+from cct_jax.errors import CctError, require
 from cct_jax.models.network import Network, Params
 
 Pixels = UInt8[np.ndarray, "batch time height width 3"]
 ActionIds = Int[np.ndarray, "batch time skip"]
 
 MEMORY_ADVICE = "lower rollout.batch_size, which keeps each clip's noise"
+MAX_HOST_BYTES = 16 * 2**30
+
+
+def require_frames_fit(config: RunConfig, clips: int, advice: str) -> None:
+    horizon, size = config.rollout.horizon, config.data.resolution
+    require(
+        clips * horizon * size**2 * 3 <= MAX_HOST_BYTES,
+        f"{clips:,} clips of {horizon:,} frames of {size}x{size} are past the limit of "
+        f"{MAX_HOST_BYTES // 2**30} GiB in memory at once; {advice}",
+    )
 
 
 @dataclass(frozen=True)

@@ -70,11 +70,17 @@ class Workdir:
         return settings.build(RunConfig, values)
 
     def save_config(self, config: RunConfig) -> None:
-        write_record(self.config_file, settings.as_dict(config))
+        """Without the choice of checkpoint or video, which would mislead later commands."""
+        lasting = settings.replace(config, {"rollout.checkpoint": -1, "rollout.video": ""})
+        write_record(self.config_file, settings.as_dict(lasting))
 
     def checkpoint_steps(self) -> list[int]:
         names = (path.name for path in self.checkpoints.glob("*"))
         return sorted(int(name) for name in names if name.isdecimal())
+
+    def has_results(self) -> bool:
+        """Until it has, its config may change: after running out of memory, say."""
+        return bool(self.checkpoint_steps()) or self.rollouts.exists() or self.metrics_file.exists()
 
     def require_fits(self, config: RunConfig) -> None:
         """Refuses a folder whose files `config` would overwrite or misread."""
@@ -93,9 +99,10 @@ class Workdir:
                     "choose another --workdir"
                 )
             return
-        # Imported weights (step 0) fix only the network, and with no weights nothing is at stake.
-        steps = self.checkpoint_steps()
-        changes = self.differences(config, NETWORK_KEYS if steps == [0] else ("",) if steps else ())
+        if not self.has_results():
+            return
+        imported = self.checkpoint_steps() == [0]  # such weights fix only the network
+        changes = self.differences(config, NETWORK_KEYS if imported else ("",))
         require(
             not changes,
             f"{self.root} holds a run with a different config: {changes}. "

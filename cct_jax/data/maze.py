@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 from cct_jax.data.actions import actions_into
@@ -15,6 +16,7 @@ from cct_jax.files import digest
 VERSION = 1  # raise it whenever the same seed would give other frames
 EPISODE_FRAMES = 300  # training windows come from episodes as long as DMLab's
 MAX_FRAMES = 20_000
+PARTS_ON_DEVICE = 8  # so that long clips take no more device memory than short ones
 HELD_OUT_SEEDS = range(100_000)
 TRAIN_SEEDS = range(HELD_OUT_SEEDS.stop, 2**62)
 
@@ -50,9 +52,11 @@ class MazeClips:
         # One fixed shape compiles once, and rounds a frame the same way in any batch.
         chunk = int(np.clip(2**20 // self.resolution**2, 1, 2 * self.resolution))
         rows = np.arange(len(poses) + -len(poses) % chunk).reshape(-1, chunk) % len(poses)
-        parts = [render(walls[row], poses[row], self.resolution) for row in rows]
-        for part in parts:
-            part.copy_to_host_async()
+        parts = []
+        for first in range(0, len(rows), PARTS_ON_DEVICE):
+            group = rows[first : first + PARTS_ON_DEVICE]
+            drawn = [render(walls[row], poses[row], self.resolution) for row in group]
+            parts += jax.device_get(drawn)
         return np.concatenate(parts)[: len(poses)]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cct_jax.errors import CctError, require, require_range
+from cct_jax.errors import CctError, InputError, require, require_range
 from cct_jax.metrics import curves, statistics, weights
 from cct_jax.metrics.clips import Clips, overlap, require_comparable, require_paired
 from cct_jax.metrics.config import EvalConfig
@@ -48,6 +48,7 @@ def score(
         protocol: clips, frames, context, resolution and the settings
 
     A metric, floor or drift that could not be computed is {"value": None, "reason": "..."}.
+    Another try may help a metric that also has "needs_weights" or "failed" set.
     """
     generated, real = _clips(generated, "generated"), _clips(real, "real")
     require_comparable(generated, real)
@@ -78,7 +79,7 @@ def score(
             try:
                 features.metrics[name], per_frame = KINDS[METRICS[name].kind](job, name)
             except CctError as error:
-                scores[name] = _absent(str(error))
+                scores[name] = _absent(str(error)) | {"failed": not isinstance(error, InputError)}
                 continue
             scores[name] = _report(features, name, job, no_floor)
             if per_frame and METRICS[name].statistic == "mean":

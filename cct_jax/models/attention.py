@@ -96,10 +96,15 @@ def attend_linearly(
     Values and the output projection act on one small matrix a frame, never on each pixel.
     """
     width, inner = y.shape[-1], w_out.shape[0]
-    q, k = jnp.split((y @ w_qkv[:, : 2 * inner]).astype(jnp.float32), 2, axis=-1)
-    q = jax.nn.softmax(q.reshape(*q.shape[:-1], heads, -1)) * (inner // heads) ** -0.5
-    pooled = jnp.einsum("btpi,btpc->btic", jax.nn.softmax(k, axis=2).astype(y.dtype), y)
-    pooled = pooled.reshape(*y.shape[:2], heads, -1, width)
-    values = jnp.einsum("bthdc,che->bthde", pooled, w_qkv[:, 2 * inner :].reshape(width, heads, -1))
+    w_q, w_k, w_v = jnp.split(w_qkv, 3, axis=-1)
+    q = jax.nn.softmax((y @ w_q).astype(jnp.float32).reshape(*y.shape[:-1], heads, -1))
+    # k's softmax over pixels is normalised after pooling, where there is far less to divide.
+    k = y @ w_k
+    k = jnp.exp(k.astype(jnp.float32) - jax.lax.stop_gradient(k.max(2, keepdims=True)))
+    k = k.astype(y.dtype)
+    pooled = jnp.einsum("btpi,btpc->btic", k, y, preferred_element_type=jnp.float32)
+    pooled *= (inner // heads) ** -0.5 / k.sum(2, dtype=jnp.float32)[..., None]
+    pooled = pooled.astype(y.dtype).reshape(*y.shape[:2], heads, -1, width)
+    values = jnp.einsum("bthdc,che->bthde", pooled, w_v.reshape(width, heads, -1))
     mixer = jnp.einsum("bthde,hec->bthdc", values, w_out.reshape(heads, -1, width))
     return q.astype(y.dtype).reshape(k.shape) @ mixer.reshape(*y.shape[:2], inner, width)

@@ -44,7 +44,7 @@ def _row(label: str, probe: Any, path: str) -> list[Entry]:
     found, model = probe[path], probe["model"]
     papers_model = (model["backbone"], model["norm"], model["causal"]) == ("unet", "temporal", True)
     comparable = papers_model and path == "frames" and probe["settings"]["method"] == "directional"
-    comparable &= probe["data"]["name"] in ("dmlab", "minecraft")
+    comparable &= probe["data"]["name"] in ("dmlab", "minecraft") and probe["weights"] != "random"
     paper = 100 * ACAUSAL_SHARE if comparable else None
     kinds = collections.Counter(probe["leaking_layers"].values() if path == "frames" else ())
     return [

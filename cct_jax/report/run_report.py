@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from cct_jax import files, settings
-from cct_jax.config import RunConfig
+from cct_jax.models.config import ModelConfig
 from cct_jax.report import animation, leak, losses
 from cct_jax.report.figures import Panel, line_figure
-from cct_jax.report.names import NO_EFFECT, architecture, display, scheme_of
+from cct_jax.report.names import NO_EFFECT, OTHER_DATA, architecture, display, scheme_of
 from cct_jax.report.page import Page
 from cct_jax.report.run_scores import add_comparison, add_scores, band, number
 from cct_jax.report.tables import Entry, Table, digits_for
@@ -25,25 +25,25 @@ def write_run_report(workdir: Path) -> Path:
         for path in (folder.metrics_file, folder.probe_file)
     )
     steps = folder.checkpoint_steps()
+    origin = "imported" if steps == [0] else display(config.data.name)
     subtitle = (
-        f"{architecture(config.model)}; {display(config.data.name)}; "
+        f"{architecture(config.model)}; {origin}; "
         f"{display(scheme_of(config))} scheme; seed {config.seed}; "
         + (f"trained to step {steps[-1]:,}" if steps else "no checkpoint yet")
     )
     page = Page(workdir, workdir.resolve().name, subtitle)
     _add_rollouts(page, folder, scores)
     if scores:
-        scored = {
+        scored = {f"data.{key}": value for key, value in scores["rollout"]["data"].items()} | {
             "train.steps": scores["rollout"]["step"],
             "rollout.horizon": scores["protocol"]["frames"],
-            "data.context": scores["protocol"]["context"],
             "eval.segment": scores["protocol"]["segment"],
         }
         add_scores(page, settings.replace(config, scored), scores)
         if others := sorted(folder.rollouts.glob("*/scores/[!.]*.json")):
             add_comparison(page, [files.read_json(path) for path in others])
     if probe:
-        _add_probe(page, config, probe)
+        _add_probe(page, probe)
     _add_training(page, folder)
     page.details("All settings", settings.as_dict(config))
     return page.write()
@@ -60,11 +60,14 @@ def _add_rollouts(page: Page, folder: Workdir, scores: Any) -> None:
         chosen = record["settings"]
         extra = record["refinement_calls"]
         caption = (
+            f"{chosen['video'] or display(record['data']['name'])}. "
             f"Step {record['step']:,}, {record['weights']} weights, {chosen['protocol']} protocol, "
             f"{chosen['steps']} {chosen['solver']} steps: {record['network_calls']:,} network calls"
             f"{f' ({extra:,} of them refinement)' if extra else ''} for {chosen['horizon']:,} "
             f"frames. Saved in rollouts/{name}."
         )
+        if record["other_data"]:
+            page.notice(f"rollouts/{name}: {OTHER_DATA}.")
         rows = {
             label: animation.load_clips(folder.rollouts / name / kind, range(CLIPS_SHOWN))
             for label, kind in (("Truth", "real"), ("Model", "generated"))
@@ -73,11 +76,12 @@ def _add_rollouts(page: Page, folder: Workdir, scores: Any) -> None:
         page.rollouts(f"rollout_{index}", title, caption, rows, record["data"]["context"])
 
 
-def _add_probe(page: Page, config: RunConfig, probe: dict[str, Any]) -> None:
+def _add_probe(page: Page, probe: dict[str, Any]) -> None:
     page.section("Leak probe")
     step = "" if probe["step"] is None else f" of step {probe['step']:,}"
     page.text(f"The {probe['settings']['method']} probe, on {probe['weights']} weights{step}.")
-    leak.add_influence(page, "influence", "Influence", {architecture(config.model): probe})
+    model = architecture(settings.build(ModelConfig, probe["model"]))
+    leak.add_influence(page, "influence", "Influence", {model: probe})
     if not (test := probe["context_test"]):
         return
 

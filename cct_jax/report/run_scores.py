@@ -62,7 +62,9 @@ def add_scores(page: Page, config: RunConfig, scores: dict[str, Any]) -> None:
 def add_comparison(page: Page, records: Sequence[dict[str, Any]]) -> None:
     """Every set of scores in the workdir, under the settings that tell them apart."""
     described = [
-        {key: r["rollout"][key] for key in ("step", "weights")} | r["rollout"]["settings"]
+        {key: r["rollout"][key] for key in ("step", "weights", "source")}
+        | r["rollout"]["data"]
+        | r["rollout"]["settings"]
         for r in records
     ]
     varying = [key for key in described[0] if len({str(d.get(key)) for d in described}) > 1]

@@ -1,6 +1,7 @@
 """`--mode=rollout`: held-out clips continued by the model, stored losslessly a clip at a time."""
 
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from cct_jax.config import RunConfig
 from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
 from cct_jax.run import Run
-from cct_jax.sampling import Sampler, chunk_generator
+from cct_jax.sampling import ActionIds, Pixels, Sampler, chunk_generator
 from cct_jax.stages.preview import PREVIEW_CLIPS, write_preview
 from cct_jax.training import checkpoints
 from cct_jax.workdir import Workdir, write_record
@@ -38,6 +39,10 @@ def write_rollouts(run: Run, workdir: Workdir, dataset: Dataset | None) -> Path:
     else:
         footage = run_inputs.read_opening(Path(rollout.video), config, rollout.horizon)[None]
         count, source = 1, hashlib.sha256(footage.tobytes()).hexdigest()[:12]
+
+    def read(rows: range) -> tuple[Pixels, ActionIds | None]:
+        return held_out_clips(config, dataset, rows) if dataset else (footage, None)
+
     record = _describe(run, source, count)
     name = (
         f"step{run.step}-{rollout.protocol}-{rollout.solver}{rollout.steps}-{files.digest(record)}"
@@ -49,29 +54,7 @@ def write_rollouts(run: Run, workdir: Workdir, dataset: Dataset | None) -> Path:
         return folder
 
     checkpoints.keep(workdir, run.step)
-    share = np.array_split(np.arange(count), jax.process_count())[jax.process_index()].tolist()
-    sampler = Sampler(config, run.params, max(len(share), 1))
-    batches = [
-        range(first, min(first + sampler.batch_size, share[-1] + 1))
-        for first in share[:: sampler.batch_size]
-    ]
-    batches = [rows for rows in batches if not clip_path(folder, "generated", rows[-1]).exists()]
-    frames = sum(map(len, batches)) * rollout.horizon
-    with tqdm(
-        desc="rollout", total=frames, unit="frame", mininterval=1, disable=not runtime.is_lead()
-    ) as bar:
-        for rows in batches:
-            real, actions = held_out_clips(config, dataset, rows) if dataset else (footage, None)
-            pieces = [real[:, : config.data.context]]
-            for chunk in sampler.chunks(pieces[0], rollout.horizon, rollout.seed, rows[0], actions):
-                pieces.append(chunk)
-                bar.update(len(rows) * chunk.shape[1])
-            for row, index in enumerate(rows):
-                _save(clip_path(folder, "real", index), real[row])
-                _save(
-                    clip_path(folder, "generated", index), np.concatenate([p[row] for p in pieces])
-                )
-
+    _roll_out_share(run, folder, count, read)
     runtime.wait_for_peers("rollout written")
     if runtime.is_lead():
         real_clips, generated_clips = (
@@ -79,15 +62,43 @@ def write_rollouts(run: Run, workdir: Workdir, dataset: Dataset | None) -> Path:
             for kind in ("real", "generated")
         )
         write_preview(folder, real_clips, generated_clips, config.data.context)
-        calls = sampler.generator.window.network_calls
+        calls = chunk_generator(config).window.network_calls
         plain = chunk_generator(settings.replace(config, {"rollout.refine_passes": 0})).window
         record |= {
             "name": name,
+            "data_path": config.data.path,
+            "other_data": run.trained_on_other(dataset),
             "network_calls": calls(rollout.horizon),
             "refinement_calls": calls(rollout.horizon) - plain.network_calls(rollout.horizon),
         }
         write_record(folder / RECORD, record)
     return folder
+
+
+def _roll_out_share(
+    run: Run, folder: Path, count: int, read: Callable[[range], tuple[Pixels, ActionIds | None]]
+) -> None:
+    """This process's clips, but for the batches that an earlier attempt finished."""
+    rollout, process, processes = run.config.rollout, jax.process_index(), jax.process_count()
+    share = range(count * process // processes, count * (process + 1) // processes)
+    sampler = Sampler(run.config, run.params, max(len(share), 1))
+    batches = [share[i : i + sampler.batch_size] for i in range(0, len(share), sampler.batch_size)]
+    done = set(folder.glob("generated/*.npy"))
+    batches = [rows for rows in batches if {clip_path(folder, "generated", i) for i in rows} - done]
+    frames = sum(map(len, batches)) * rollout.horizon
+    with tqdm(
+        desc="rollout", total=frames, unit="frame", mininterval=1, disable=process > 0
+    ) as bar:
+        for rows in batches:
+            real, actions = read(rows)
+            pieces = [real[:, : run.config.data.context]]
+            for chunk in sampler.chunks(pieces[0], rollout.horizon, rollout.seed, rows[0], actions):
+                pieces.append(chunk)
+                bar.update(len(rows) * chunk.shape[1])
+            for row, index in enumerate(rows):
+                generated = np.concatenate([piece[row] for piece in pieces])
+                _save(clip_path(folder, "real", index), real[row])
+                _save(clip_path(folder, "generated", index), generated)
 
 
 def _describe(run: Run, source: str, count: int) -> dict[str, Any]:
@@ -106,7 +117,8 @@ def _describe(run: Run, source: str, count: int) -> dict[str, Any]:
         "checksum": run.checksum,
         "source": source,
         "data": {
-            key: getattr(data, key) for key in ("resolution", "frame_skip", "window", "context")
+            key: getattr(data, key)
+            for key in ("name", "resolution", "frame_skip", "window", "context")
         },
         "fused_kernels": run.config.model.fused_kernels,
         "settings": chosen,

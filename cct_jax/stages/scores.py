@@ -32,11 +32,8 @@ def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
     chosen = settings.as_dict(config.eval)
     del chosen["batch_frames"]  # it changes no score
     path = rollout / "scores" / f"{files.digest(chosen)}.json"
-    if path.exists():
-        saved = files.read_json(path)
-        lacking = tuple(name for name in config.eval.metrics if saved[name].get("needs_weights"))
-        if len(protocol.missing_weights(replace(config.eval, metrics=lacking))) == len(lacking):
-            return path  # no weights have arrived since
+    if path.exists() and not _could_score_more(files.read_json(path), config):
+        return path
 
     frames = config.data.context + config.rollout.horizon
     spare = windows.count_held_out(dataset, config.data, frames) >= 2 * config.rollout.num_clips
@@ -50,3 +47,11 @@ def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
     )
     files.write_json(path, scores | {"rollout": files.read_json(rollout / RECORD)})
     return path
+
+
+def _could_score_more(saved: dict, config: RunConfig) -> bool:
+    """Whether a metric failed, or lacked weights that have arrived since."""
+    lacking = tuple(name for name in config.eval.metrics if saved[name].get("needs_weights"))
+    still_lacking = protocol.missing_weights(replace(config.eval, metrics=lacking))
+    failed = any(saved[name].get("failed") for name in config.eval.metrics)
+    return failed or len(still_lacking) < len(lacking)

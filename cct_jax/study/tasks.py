@@ -17,7 +17,7 @@ from cct_jax.study.grid import Cell, group_by
 from cct_jax.workdir import Workdir, require_known_format, write_record
 
 # The pipeline's modes for a task, by the result that they give.
-MODES = {"scores": ("train", "evaluate"), "probe": ("probe",)}
+MODES = {"scores": ("train", "evaluate"), "probe": ("train", "probe")}
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ def restore_newest(workdir: Workdir, up_to: float = math.inf) -> Checkpoint:
     for step in reversed(steps):
         try:
             return restore(workdir, step)
-        except (InputError, MemoryError):
+        except (InputError, MemoryError, PermissionError):
             raise
         except Exception as error:  # Orbax raises many types for a damaged folder
             cause = f"{type(error).__name__}: {str(error)[:200]}"

@@ -80,8 +80,8 @@ class Recorder:
     def _diverged(self, step: int) -> CctError:
         return CctError(
             f"training stopped at step {step} after repeated non-finite losses or gradients, and "
-            "that state was not saved. Try a lower train.learning_rate, or train.precision=bf16 "
-            "or float32"
+            "that state was not saved. In a new --workdir, try a lower train.learning_rate or "
+            "another train.precision; train.init_from starts from this one's last checkpoint"
         )
 
     def _write(self, step: int, items: dict[str, Any]) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import cct_jax
-from cct_jax import pipeline, settings
+from cct_jax import files, pipeline, settings
+from cct_jax.metrics import measure
 from cct_jax.training import checkpoints, loop
 from cct_jax.workdir import Workdir
 from tests.helpers import read_log, smoke, snapshot
@@ -149,3 +150,40 @@ def test_data_may_move_but_not_change(tmp_path):
     (moved / "train" / "b.npy").unlink()
     assert "trained on other clips" in refusal(*flags, f"--config.data.path={moved}")
     assert Workdir(tmp_path / "run").checkpoint_steps() == [2, 4]
+    cct(f"--workdir={tmp_path / 'run'}", "--mode=rollout", "--config.rollout.num_clips=1")
+    cct(f"--workdir={tmp_path / 'run'}", "--mode=report")
+    assert "may be among those it saw" in (tmp_path / "run" / "report.html").read_text()
+
+
+def test_a_choice_of_checkpoint_does_not_outlive_its_command(copied):
+    cct(
+        f"--workdir={copied}",
+        "--mode=train",
+        "--config.train.steps=22",
+        "--config.rollout.checkpoint=10",
+    )
+    assert cct_jax.load(copied).step == 22
+
+
+def test_results_without_their_checkpoints_are_not_relabelled(copied):
+    shutil.rmtree(copied / "checkpoints")
+    assert "different config" in refusal(f"--workdir={copied}", "--mode=report", "--config.seed=7")
+
+
+def test_a_metric_that_failed_is_scored_again(copied, monkeypatch):
+    def fail(*_):
+        raise cct_jax.CctError("out of device memory")
+
+    def psnr():
+        cct(f"--workdir={copied}", "--mode=evaluate", "--config.eval.metrics=psnr")
+        return files.read_json(copied / "metrics.json")["psnr"]["value"]
+
+    with monkeypatch.context() as patch:
+        patch.setitem(measure.KINDS, "pairs", fail)
+        assert psnr() is None
+    assert psnr() > 0
+
+
+def test_a_folder_that_cannot_be_made_gets_a_message(tmp_path):
+    (tmp_path / "file").touch()
+    assert "Not a directory" in refusal("--config=smoke", f"--workdir={tmp_path / 'file' / 'run'}")

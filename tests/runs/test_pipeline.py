@@ -9,6 +9,7 @@ from cct_jax import config_files, pipeline, settings
 from cct_jax.config import SCHEMES, RunConfig
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
+from cct_jax.metrics.protocol import missing_weights
 from cct_jax.workdir import Workdir
 from tests.helpers import read_log, snapshot
 from tests.runs.helpers import CONFIG, cct, refusal
@@ -69,7 +70,7 @@ def test_a_changed_setting_gets_its_own_folder(copied):
 def test_an_interrupted_rollout_is_finished_and_batch_size_changes_nothing(copied):
     (folder,) = (copied / "rollouts").iterdir()
     whole = clips(folder / "generated")
-    for name in ("rollout.json", "generated/00003.npy"):
+    for name in ("rollout.json", "generated/00002.npy"):
         (folder / name).unlink()
     untouched = (folder / "generated/00000.npy").stat().st_mtime_ns
     assert (
@@ -114,6 +115,9 @@ def test_a_config_is_probed_without_data_or_training(tmp_path):
         ("--config.train.accumulation=3", "use a multiple of 6"),
         ("--config.rollout.horizon=1000000", "between 1 and 16,384"),
         ("--config.data.resolution=4096", "between 1 and 1,024"),
+        ("--config.rollout.checkpoint=7", "rollout.checkpoint is 7; choose from [20]"),
+        ("--config.rollout.num_clips=1 --mode=evaluate", "at least 2 clips"),
+        ("--config.rollout.horizon=16000 --config.data.resolution=1024", "limit of 16 GiB"),
         ("--config.rollout.steps=1001", "rollout.steps"),
         ("--config.rollout.cache=on --config.model.causal=False", "no cache is exact"),
         ("--config.rollout.weights=ema", "train.ema_decay"),
@@ -167,3 +171,10 @@ def test_paper_configs_hold_the_papers_settings(dataset, backbone, scheme):
         "rollout.eta": 0, "rollout.horizon": 128, "rollout.num_clips": 128,
     }  # fmt: skip
     assert table_2.items() <= settings.flatten(settings.as_dict(config)).items()
+
+
+@pytest.mark.parametrize("name", ["smoke", "quickstart", "videos"])
+def test_starter_configs_download_nothing(name):
+    config = settings.build(RunConfig, config_files.read_config(name))
+    assert config.data.name in ("maze", "folder")
+    assert missing_weights(config.eval) == {}

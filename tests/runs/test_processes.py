@@ -109,7 +109,6 @@ def test_a_signal_to_one_process_saves_and_stops_both(tmp_path):
 
 def test_a_checkpoint_resumes_on_another_number_of_devices(finished, copied):
     (copied / "checkpoints" / "20").rename(copied / "old")
-    assert "on 1 x cpu" in finish(
-        start_cct(f"--workdir={copied}", "--mode=train", env=with_devices(1))
-    )
+    flags = [f"--workdir={copied}", "--mode=train", "--config.train.deterministic=True"]
+    assert "on 1 x cpu" in finish(start_cct(*flags, env=with_devices(1)))
     chex.assert_trees_all_close(read_log(copied), read_log(finished), rtol=1e-4)

@@ -44,6 +44,11 @@ def test_a_partial_window_is_a_prefix_and_nothing_recompiles(run):
     np.testing.assert_allclose(run.rollout(CONTEXT[0], 6), longer[0], atol=1)
 
 
+def test_the_seed_may_be_given_when_loading(finished, run):
+    seeded = cct_jax.load(finished, seed=5).rollout(CONTEXT, 2)
+    np.testing.assert_array_equal(seeded, run.rollout(CONTEXT, 2, seed=5))
+
+
 def test_context_of_any_length(run):
     assert run.rollout(CONTEXT[0, :0], 3).shape == (3, 8, 8, 3)
     long = np.concatenate([CONTEXT[1], CONTEXT[0]])
