@@ -23,8 +23,8 @@ def write_mp4(path: Path, frames: Video, fps: float) -> None:
         av.open(str(scratch.absolute()), "w", "mp4", options={"movflags": "faststart"}) as file,
     ):
         stream = file.add_stream("libx264", Fraction(fps).limit_denominator(1001), {"crf": "14"})
-        stream.height, stream.width = frames.shape[1:3]
-        stream.pix_fmt = "yuv420p"
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
+        stream.codec_context.pix_fmt = "yuv420p"
         for frame in frames:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         file.mux(stream.encode())
