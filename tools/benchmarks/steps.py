@@ -38,7 +38,9 @@ def random_clips(config: RunConfig, frames: int) -> np.ndarray:
 
 
 def _run(config: RunConfig) -> Run:
-    return Run(config, 0, jax.device_put(random_weights(config)), "live", checksum="")
+    return Run(
+        config, 0, jax.device_put(random_weights(config)), "live", checksum="", data_fingerprint=""
+    )
 
 
 def train_step(bench: Bench) -> Figures:
