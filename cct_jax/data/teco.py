@@ -17,6 +17,7 @@ from jaxtyping import Int
 
 from cct_jax.data import download
 from cct_jax.data.actions import FORWARD, LEFT, NONE, RIGHT, UNKNOWN
+from cct_jax.data.array_files import read_member
 from cct_jax.data.builder import SourceClip, require_free_disk
 from cct_jax.data.clips import Dataset
 from cct_jax.data.config import DataConfig
@@ -166,7 +167,7 @@ def _spooled_frames(path: Path, name: str, resolution: int) -> Iterator[Frame]:
 def _actions(teco: Teco, npz: Path | io.BytesIO, name: str) -> Int[np.ndarray, " time"]:
     try:
         with np.load(npz) as arrays:
-            theirs = arrays["actions"]
+            theirs = read_member(arrays, "actions")
     except (*READ_ERRORS, KeyError, TypeError) as error:
         raise InputError(f"the actions of {name} are missing or corrupt: {error}") from error
     require(

@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
+from cct_jax.data.array_files import map_npy, read_member
 from cct_jax.errors import InputError, require
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".mpg", ".mpeg"}
@@ -191,14 +192,14 @@ def _array_frames(path: Path) -> Iterator[tuple[Frame, float]]:
     if zipfile.is_zipfile(path):
         with np.load(path) as arrays:
             keys = [key for key in VIDEO_KEYS if key in arrays]
-            keys = keys or [key for key in arrays if np.ndim(arrays[key]) >= 3]
+            keys = keys or [key for key in arrays if np.ndim(read_member(arrays, key)) >= 3]
             require(
                 len(keys) == 1,
                 f"{path} holds the arrays {list(arrays)}; it needs one video, named 'video'",
             )
-            array = arrays[keys[0]]
+            array = read_member(arrays, keys[0])
     else:
-        array = np.lib.format.open_memmap(path, mode="r")
+        array = map_npy(path)
     video = as_uint8_video(array, str(path))
     require(
         np.prod(video.shape[:-4]) == 1,
