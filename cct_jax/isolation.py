@@ -6,17 +6,23 @@ them, since it would run the user's script again in each.
 
 import contextlib
 import os
+import pickle
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NamedTuple
 
 Job = Callable[[], Any]  # it and its result must pickle
+
+# Leads a job's process group, and ends it when the parent's pipe closes, however the parent ends.
+# A thread of the job could not: a hang may hold the GIL.
+GUARD = ["sh", "-c", "read line; kill -s KILL 0"]
+SECONDS_TO_EXIT = 10
 
 _parent: Connection | None = None  # set in a job's process, until the job has its turn
 
@@ -32,7 +38,7 @@ def take_turn() -> None:
     if _parent:
         parent, _parent = _parent, None
         parent.send(("ready", None))
-        parent.recv()
+        parent.recv_bytes()
 
 
 def side_by_side(
@@ -57,22 +63,26 @@ def side_by_side(
 
 class _Child:
     def __init__(self, job: Job, environment: Mapping[str, str]) -> None:
+        pickled = pickle.dumps(job)  # first, so that a job that cannot be sent starts nothing
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._guard = subprocess.Popen(GUARD, stdin=subprocess.PIPE, process_group=0)
+        program = f"import {__name__} as m; m._serve({theirs.fileno()})"
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", f"import {__name__} as m; m._serve({theirs.fileno()})"],
-                stdin=subprocess.PIPE,
+                [sys.executable, "-P", "-c", program],  # -P: the parent's path and no other
+                stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[theirs.fileno()],
                 env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment},
+                process_group=self._guard.pid,
             )
         self._connection = Connection(ours.detach())
-        self._send(job)
+        self._send(pickled)
 
     def run_turn(self, seconds: float) -> Any:
-        self._send("go")
+        self._send(b"go")
         return self.listen(time.monotonic(), seconds)[1]
 
     def listen(self, since: float, seconds: float) -> tuple[str, Any]:
@@ -82,38 +92,38 @@ class _Child:
                 state, result = self._connection.recv()
             else:
                 state, result = "done", Failure("hung", f"no answer in {seconds:g} s")
-        except (EOFError, ConnectionError):
-            code = self._process.wait()
-            self._output.seek(0)
-            last_line = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
-            state, result = "done", Failure("crashed", f"exit code {code} {last_line}".strip())
+        except (EOFError, OSError):
+            state, result = "done", self._crash()
         if state == "done":
             self.close()
         return state, result
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.__exit__(None, None, None)
-        self._connection.close()
-        self._output.close()
+        """Ends the job and the programs that it started, which would run on into the next turn."""
+        if not self._connection.closed:
+            os.killpg(self._guard.pid, signal.SIGKILL)
+            self._guard.communicate()
+            self._process.wait()
+            self._connection.close()
+            self._output.close()
 
-    def _send(self, message: Any) -> None:
+    def _crash(self) -> Failure:
+        with contextlib.suppress(subprocess.TimeoutExpired):  # it may hang on its way out
+            self._process.wait(SECONDS_TO_EXIT)
+        self._output.seek(0)
+        last_line = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+        return Failure("crashed", f"exit code {self._process.returncode} {last_line}".strip())
+
+    def _send(self, message: bytes) -> None:
         with contextlib.suppress(ConnectionError):  # `listen` reports its death
-            self._connection.send(message)
+            self._connection.send_bytes(message)
 
 
 def _serve(descriptor: int) -> None:
     global _parent
+    os.set_inheritable(descriptor, False)  # or a program that outlives a crash would hide it
     _parent = parent = Connection(descriptor)
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
     try:
-        result = parent.recv()()
+        parent.send(("done", parent.recv()()))
     except Exception as error:
-        result = Failure("raised", f"{type(error).__name__}: {error}")
-    parent.send(("done", result))
-
-
-def _end_with_the_parent() -> None:
-    """The parent holds the other end of standard input, which closes however the parent ends."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+        parent.send(("done", Failure("raised", f"{type(error).__name__}: {error}")))
