@@ -8,10 +8,8 @@
 """
 
 import argparse
-import multiprocessing
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +18,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from cct_jax import config_files, files, settings
 from cct_jax.config import RunConfig
 from cct_jax.errors import exit_on_error, require, require_choice, require_range
-from tools.benchmarks import cases, measure, table
+from tools.benchmarks import cases, processes, table
 
 FORMAT = 1
+SECONDS = 1.0
 
 
 def benchmark(
@@ -31,15 +30,19 @@ def benchmark(
     changes: Mapping[str, Any] | None = None,
     reference: Path | None = None,
     only: str = "",
-    seconds: float = 5.0,
+    seconds: float = SECONDS,
+    jobs: int | None = None,
 ) -> dict[str, Any]:
     """The hardware, the settings and a row for each case whose name contains `only`.
 
-    Each case has a process of its own, so that its peak memory is its own. One that fails
-    gives a row with an `error`, and the rest go on.
+    Each case has a process of its own, so that its peak memory is its own. `jobs` of them
+    compile at once, and are then timed one at a time. One that fails gives a row with an
+    `error`, and the rest go on.
     """
     require_choice("--size", size, cases.SIZES)
     require_range("--seconds", seconds, 0)
+    jobs = processes.default_jobs() if jobs is None else jobs
+    require_range("--jobs", jobs, 1)
     for group in groups:
         require_choice("a group", group, cases.GROUPS)
     require(
@@ -58,27 +61,18 @@ def benchmark(
     ]
     require(planned, f"no case has {only!r} in its name")
 
-    hardware = _in_new_process(measure.hardware, config)
+    hardware = processes.hardware(config)
     require("kernel" not in groups or not hardware["kernel_obstacle"], hardware["kernel_obstacle"])
     require(
         size != "paper" or hardware["device"] != "cpu",
         "--size=paper needs an accelerator, and JAX found none; use --size=cpu",
     )
-    rows = []
-    for group, title, variant, case in planned:
-        row = {"group": group, "title": title, "variant": variant}
-        try:
-            row |= _in_new_process(measure.run, case, config, seconds)
-        except Exception as error:
-            row["error"] = f"{type(error).__name__}: {error}"
-        print(f"{title}: {variant}: {row.get('seconds') or row['error']}", file=sys.stderr)
-        rows.append(row)
+    rows = [dict(zip(("group", "title", "variant"), names, strict=True)) for *names, _ in planned]
+    for index, figures in processes.run([case for *_, case in planned], config, seconds, jobs):
+        row = rows[index] = rows[index] | figures
+        outcome = row.get("error") or row.get("seconds")
+        print(f"{row['title']}: {row['variant']}: {outcome}", file=sys.stderr)
     return {"format": FORMAT, "hardware": hardware, "settings": chosen, "rows": rows}
-
-
-def _in_new_process(function: Callable[..., Any], *args: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *args).result()
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -91,7 +85,10 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--size", default="paper", help=", ".join(cases.SIZES))
     parser.add_argument("--reference", type=Path, help="a checkout of Diffusion Forcing")
     parser.add_argument("--only", default="", metavar="TEXT", help="the rows with this in the name")
-    parser.add_argument("--seconds", type=float, default=5.0, help="spent on timing each row")
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="spent on timing a row")
+    parser.add_argument(
+        "--jobs", type=int, metavar="N", help="rows that compile at once; default: as many as fit"
+    )
     parser.add_argument("--out", type=Path, help="a JSON file for the same figures")
     flags, rest = parser.parse_known_args(argv)
     options = vars(flags)

@@ -16,6 +16,8 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # for the oracles in tests/
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
 
+from cct_jax.isolation import take_turn
+
 NAMES = ("i3d", "lpips", "lpips_vgg", "dinov2", "vjepa")
 
 
@@ -74,6 +76,7 @@ def _compare(name: str, frames: int, resolution: int, repeats: int) -> dict[str,
 def _time(call: Callable[[], Any], repeats: int) -> tuple[tuple[float, float], Any]:
     """The best wall and CPU time after a first call, which compiles, and that call's result."""
     result, times = call(), []
+    take_turn()  # as a row of tools/benchmark.py
     for _ in range(repeats):
         wall, cpu = time.perf_counter(), time.process_time()
         call()

@@ -1,15 +1,16 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
-from cct_jax import settings
+from cct_jax import isolation, settings
 from cct_jax.config import RunConfig
 from cct_jax.errors import InputError
 from tests.helpers import REPOSITORY
 from tools.benchmark import benchmark
-from tools.benchmarks import cases, measure, table
+from tools.benchmarks import cases, measure, processes, table
 
 
 def test_counts_the_dits_arithmetic():
@@ -46,6 +47,7 @@ def test_every_case_has_valid_settings(size):
         ({"groups": ["step"]}, "choose from steps"),
         ({"size": "huge"}, "choose from paper"),
         ({"reference": REPOSITORY}, "not a Diffusion Forcing checkout"),
+        ({"jobs": 0}, "--jobs"),
         ({"only": "nothing"}, "no case"),
         ({"changes": {"data.windw": 8}}, "did you mean data.window"),
     ],
@@ -68,6 +70,29 @@ def test_the_table_compares_each_row_with_its_baseline():
         "| step | ours | 500 ms |  | 0.50 GiB | 25% |  |",
         "|  | theirs | 1.50 s | 3.00 | 0.50 GiB |  |  |",
         r"|  | broken | failed |  |  |  | a\|b |",
+    ]
+
+
+def test_a_row_that_lacked_memory_beside_others_runs_again_alone(monkeypatch):
+    full = isolation.Failure("raised", "OutOfMemoryError: CUDA out of memory")
+    beside_others = {
+        "fits": {"seconds": 1},
+        "large": full,
+        "killed": isolation.Failure("crashed", "exit code -9"),
+        "wrong": isolation.Failure("raised", "KeyError"),
+        "huge": full,
+    }
+    alone = {"large": {"seconds": 2}, "killed": {"seconds": 3}, "huge": full}
+
+    def side_by_side(jobs, at_once, *limits):
+        return ((beside_others if at_once > 1 else alone)[job.args[0].function] for job in jobs)
+
+    monkeypatch.setattr(processes, "side_by_side", side_by_side)
+    rows = [measure.Case(name, cases.DIT if name == "fits" else {}) for name in beside_others]
+    assert sorted(processes.run(rows, RunConfig(), seconds=0, at_once=2)) == [
+        *[(index, {"seconds": index + 1}) for index in range(3)],
+        (3, {"error": "KeyError"}),
+        (4, {"error": full.message}),
     ]
 
 
@@ -131,8 +156,11 @@ def test_each_kind_of_case_runs(monkeypatch, function, options):
         pytest.importorskip("torch")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     config = settings.replace(RunConfig(), cases.SIZES["tiny"])
+    turns, parent = [], mock.Mock()
+    parent.send = turns.append
+    monkeypatch.setattr(isolation, "_parent", parent)
     backbone = {} if "import" in function else cases.DIT
     figures = measure.run(measure.Case(function, backbone, options), config, seconds=0)
     assert figures["peak_bytes"] > 2**20
-    # The loop's figure is the difference of two runs, which a busy machine can make negative.
-    assert figures["seconds"] > 0 or function == "steps:training_loop"
+    assert figures["seconds"] > 0
+    assert turns, "it was timed while other rows may have been compiling"

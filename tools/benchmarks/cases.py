@@ -1,6 +1,7 @@
 """What is measured. A group gives comparisons, and each one's first case is its baseline."""
 
 import importlib.util
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,13 @@ from tools.benchmarks.measure import Case
 REFERENCE_MODELS = "algorithms/diffusion_forcing/models"
 
 SIZES: dict[str, dict[str, Any]] = {
-    "paper": {"train.steps": 5000, "rollout.horizon": 4},
+    "paper": {"train.steps": 2500, "rollout.horizon": 2},
     # The paper's models on a 32nd of its pixels.
     "cpu": {
         "data.resolution": 32,
         "train.batch_size": 1,
         "train.precision": "float32",
         "train.steps": 50,
-        "train.checkpoint_every": 50,
         "train.held_out_every": 50,
         "rollout.steps": 10,
         "rollout.horizon": 1,
@@ -41,14 +41,16 @@ Comparisons = dict[str, dict[str, Case]]
 
 
 def steps(reference: Path | None) -> Comparisons:
-    peers = {"U-Net": reference, "DiT": importlib.util.find_spec("torch")}
     found = {}
     for name, backbone in BACKBONES.items():
+        peers = {"PyTorch": None} if importlib.util.find_spec("torch") else {}
+        if reference and name == "U-Net":
+            peers["Diffusion Forcing as shipped"] = reference
         for step, function in STEPS.items():
             variants = found[f"{name} {step}"] = {"cct_jax": Case(f"steps:{function}", backbone)}
-            for mode in ("eager", "compiled") if peers[name] else ():
-                options = {"reference": reference, "compiled": mode == "compiled"}
-                variants[f"PyTorch, {mode}"] = Case(f"peers:{function}", backbone, options)
+            for (peer, checkout), mode in itertools.product(peers.items(), ("eager", "compiled")):
+                options = {"reference": checkout, "compiled": mode == "compiled"}
+                variants[f"{peer}, {mode}"] = Case(f"peers:{function}", backbone, options)
     return found
 
 

@@ -22,6 +22,7 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from cct_jax import runtime, settings
 from cct_jax.config import RunConfig
+from cct_jax.isolation import take_turn
 from cct_jax.models.config import PRECISIONS
 from cct_jax.models.kernels import tiling
 from cct_jax.models.network import Network
@@ -52,7 +53,8 @@ class Bench:
     ) -> Figures:
         """Median seconds for each of the `units` in a call, after a call that compiles.
 
-        Short calls are queued in groups, so that the device never waits for the host.
+        Only that call shares the machine with other rows. Short calls are queued in groups, so that
+        the device never waits for the host.
         """
 
         def sample(calls: int) -> float:
@@ -63,6 +65,7 @@ class Bench:
             return (time.perf_counter() - start) / calls
 
         sample(1)
+        take_turn()
         pilot = sample(1)
         calls = int(self.seconds / pilot)
         samples = [sample(max(calls // SAMPLES, 1)) for _ in range(min(calls, SAMPLES))] or [pilot]

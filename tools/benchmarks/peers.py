@@ -1,4 +1,4 @@
-"""The same steps in PyTorch: Diffusion Forcing's own U-Net, from a checkout, and a plain DiT."""
+"""The same steps in PyTorch: our two models, and Diffusion Forcing's U-Net from a checkout."""
 
 import contextlib
 import importlib
@@ -15,10 +15,12 @@ from torch import Tensor, nn
 from cct_jax.config import RunConfig
 from cct_jax.diffusion.plan import ladder
 from cct_jax.diffusion.schedule import Schedule
+from cct_jax.isolation import take_turn
 from cct_jax.models.config import PRECISIONS
 from tools.benchmarks.cases import REFERENCE_MODELS
 from tools.benchmarks.measure import Bench, Figures, forward_flops, peak_resident_bytes
 from tools.benchmarks.torch_dit import DiT
+from tools.benchmarks.torch_unet import UNet
 
 CUDA = torch.cuda.is_available()
 DEVICE = "cuda" if CUDA else "cpu"
@@ -29,7 +31,7 @@ class Peer(NamedTuple):
     video: Tensor  # a batch, with its axes in this peer's order; the first two index frames
     loss: Callable[[Tensor, Tensor], Tensor]  # of video at levels
     ddim: Callable[[Tensor, Tensor], Tensor]  # takes video from rungs to the rungs below
-    compile_mode: str | None = None
+    compile_options: dict[str, Any]
 
 
 def reference_unet(config: RunConfig, checkout: Path) -> Peer:
@@ -70,11 +72,13 @@ def reference_unet(config: RunConfig, checkout: Path) -> Peer:
         torch.randn(config.data.window, config.train.batch_size, 3, size, size, device=DEVICE),
         lambda video, levels: model(video, None, levels)[1].mean(),
         lambda video, rungs: model.sample_step(video, None, rungs, rungs - 1),
+        {},  # it has graph breaks
     )
 
 
-def plain_dit(config: RunConfig) -> Peer:
-    model, size = DiT(config.model.dit).to(DEVICE), config.data.resolution
+def our_design(config: RunConfig) -> Peer:
+    model = DiT(config.model.dit) if config.model.backbone == "dit" else UNet(config.model)
+    model, size = model.to(DEVICE), config.data.resolution
     alpha_bar = torch.tensor(Schedule(config.diffusion).alpha_bar, device=DEVICE).float()
     signal, noise = (table.sqrt()[:, None, None, None] for table in (alpha_bar, 1 - alpha_bar))
     levels_of = torch.tensor(ladder(config.diffusion.levels, config.rollout.steps), device=DEVICE)
@@ -89,11 +93,12 @@ def plain_dit(config: RunConfig) -> Peer:
         return signal[then] * (a * x - b * v) + noise[then] * (b * x + a * v)
 
     video = torch.randn(config.train.batch_size, config.data.window, size, size, 3, device=DEVICE)
-    return Peer(model, video, loss, ddim, "reduce-overhead" if CUDA else None)
+    options = {"fullgraph": True, "dynamic": False, "mode": "reduce-overhead" if CUDA else None}
+    return Peer(model, video, loss, ddim, options)
 
 
-def train_step(bench: Bench, reference: Path, compiled: bool) -> Figures:
-    train, peer = bench.config.train, _peer(bench.config, reference)
+def train_step(bench: Bench, reference: Path | None, compiled: bool) -> Figures:
+    train, peer = bench.config.train, _peer(bench.config, reference, compiled)
     params = [param for param in peer.module.parameters() if param.requires_grad]
     optimizer = torch.optim.AdamW(params, train.learning_rate, fused=True)
     loss = _prepared(peer.loss, bench.config, peer, compiled)
@@ -108,8 +113,8 @@ def train_step(bench: Bench, reference: Path, compiled: bool) -> Figures:
     return _figures(bench, call, passes=3)
 
 
-def sampling_step(bench: Bench, reference: Path, compiled: bool) -> Figures:
-    peer = _peer(bench.config, reference)
+def sampling_step(bench: Bench, reference: Path | None, compiled: bool) -> Figures:
+    peer = _peer(bench.config, reference, compiled)
     rungs = torch.full(peer.video.shape[:2], bench.config.rollout.steps, device=DEVICE)
     ddim = _prepared(peer.ddim, bench.config, peer, compiled)
     peer.module.eval()
@@ -117,15 +122,15 @@ def sampling_step(bench: Bench, reference: Path, compiled: bool) -> Figures:
         return _figures(bench, lambda: ddim(peer.video, rungs), passes=1)
 
 
-def _peer(config: RunConfig, reference: Path) -> Peer:
+def _peer(config: RunConfig, reference: Path | None, compiled: bool) -> Peer:
+    if not compiled:  # it has nothing to prepare, and needs the most memory
+        take_turn()
     torch.backends.cudnn.benchmark = True
-    return (
-        plain_dit(config) if config.model.backbone == "dit" else reference_unet(config, reference)
-    )
+    return reference_unet(config, reference) if reference else our_design(config)
 
 
 def _prepared(function: Any, config: RunConfig, peer: Peer, compiled: bool) -> Any:
-    function = torch.compile(function, mode=peer.compile_mode) if compiled else function
+    function = torch.compile(function, **peer.compile_options) if compiled else function
     dtype = getattr(torch, PRECISIONS[config.train.precision])
     return function if dtype == torch.float32 else torch.autocast(DEVICE, dtype)(function)
 
@@ -135,7 +140,10 @@ def _figures(bench: Bench, call: Callable[[], Any], passes: int) -> Figures:
         torch.compiler.cudagraph_mark_step_begin()
         call()
 
-    step()  # CUDA graphs are recorded only at the second call
+    flops = passes * forward_flops(bench.config)
+    step()  # compiles; CUDA graphs are recorded at the second call
+    torch.cuda.empty_cache()  # for the rows that are timed while this one waits
+    take_turn()
     figures = bench.time(step, wait=lambda _: CUDA and torch.cuda.synchronize())
     peak = torch.cuda.max_memory_allocated() if CUDA else peak_resident_bytes()
-    return figures | {"peak_bytes": peak, "flops": passes * forward_flops(bench.config)}
+    return figures | {"peak_bytes": peak, "flops": flops}

@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 from cct_jax import settings
 from cct_jax.errors import CctError
 from cct_jax.importer import weights
+from cct_jax.isolation import take_turn
 from cct_jax.models.embeddings import frequencies
 from cct_jax.workdir import Workdir
 from tools import benchmark_data, benchmark_scoring
@@ -28,6 +29,11 @@ sys.exit(code)
 """
 
 
+def _timed(bench: Bench, module: str, *flags: object) -> Figures:
+    take_turn()
+    return _command(bench, module, *flags)
+
+
 def _command(bench: Bench, module: str, *flags: object) -> Figures:
     command = [sys.executable, "-c", STOPWATCH, sys.executable, "-m", f"cct_jax.{module}", *flags]
     environment = os.environ | {"CCT_CACHE_DIR": str(bench.folder / "cache")}
@@ -40,29 +46,32 @@ def _command(bench: Bench, module: str, *flags: object) -> Figures:
     return {"seconds": float(seconds), "peak_bytes": int(resident) * RESIDENT_UNIT}
 
 
-def _one_step(bench: Bench, name: str) -> Figures:
+def _new_run(bench: Bench, name: str) -> str:
+    """The flag that names a workdir set to one step and one batch of rollouts."""
     workdir = Workdir(bench.folder / name)
     changes = {"train.steps": 1, "rollout.num_clips": bench.config.train.batch_size}
     workdir.save_config(settings.replace(bench.config, changes))
-    return _command(bench, "main", f"--workdir={workdir.root}", "--mode=train")
+    return f"--workdir={workdir.root}"
 
 
 def train(bench: Bench, warm: bool) -> Figures:
     if warm:
-        _one_step(bench, "earlier")
-    return _one_step(bench, "run") | {"note": "one step and its checkpoint"}
+        _command(bench, "main", _new_run(bench, "earlier"), "--mode=train")
+    figures = _timed(bench, "main", _new_run(bench, "run"), "--mode=train")
+    return figures | {"note": "one step and its checkpoint"}
 
 
 def rollout(bench: Bench, warm: bool) -> Figures:
-    _one_step(bench, "run")
-    flags = (f"--workdir={bench.folder / 'run'}", "--mode=rollout")
+    run = _new_run(bench, "run")
+    _command(bench, "main", run, "--mode=train")
     if warm:
-        _command(bench, "main", *flags, f"--config.rollout.seed={bench.config.rollout.seed + 1}")
-    return _command(bench, "main", *flags) | {"note": "one batch"}
+        other_seed = f"--config.rollout.seed={bench.config.rollout.seed + 1}"
+        _command(bench, "main", run, "--mode=rollout", other_seed)
+    return _timed(bench, "main", run, "--mode=rollout") | {"note": "one batch"}
 
 
 def show_help(bench: Bench) -> Figures:
-    return _command(bench, "main", "--help")
+    return _timed(bench, "main", "--help")
 
 
 def import_checkpoint(bench: Bench) -> Figures:
@@ -72,7 +81,7 @@ def import_checkpoint(bench: Bench) -> Figures:
         theirs = value.transpose(3, 2, 0, 1)[:, :, None] if value.ndim == 4 else value.T
         tensors[weights.reference_name(name, len(sizes.multipliers))] = np.ascontiguousarray(theirs)
     save_file(tensors, path)
-    figures = _command(bench, "importer.main", path, f"--workdir={bench.folder / 'run'}")
+    figures = _timed(bench, "importer.main", path, f"--workdir={bench.folder / 'run'}")
     return figures | {"note": f"{path.stat().st_size / 1e6:.0f} MB"}
 
 
@@ -82,6 +91,7 @@ def extractor(bench: Bench, name: str) -> Figures:
 
 
 def data(bench: Bench) -> Figures:
+    take_turn()
     found = benchmark_data.benchmark(clips=10, batches=50)
     store, maze = found["100_clips"], found["maze"]
     return {

@@ -2,6 +2,8 @@
 
 import itertools
 import time
+from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -13,15 +15,19 @@ from cct_jax.data.clips import span
 from cct_jax.data.datasets import open_dataset
 from cct_jax.data.video_writer import write_mp4
 from cct_jax.diffusion.guidance import calls_per_step
+from cct_jax.isolation import take_turn
 from cct_jax.models.network import Params
 from cct_jax.probes.influence import influence_matrix
 from cct_jax.run import Run, plain_network
 from cct_jax.sampling import Sampler
 from cct_jax.training import loop
+from cct_jax.training.recorder import STEPS_IN_FLIGHT, Recorder
 from cct_jax.training.state import fresh_items, from_items
 from cct_jax.training.step import make_stepper, on_devices, parallel_steps
 from cct_jax.workdir import Workdir
 from tools.benchmarks.measure import Bench, Figures, forward_flops
+
+SETTLING_STEPS = STEPS_IN_FLIGHT + 2  # until the host is as far ahead of the device as it gets
 
 
 def random_weights(config: RunConfig) -> Params:
@@ -61,22 +67,34 @@ def train_step(bench: Bench) -> Figures:
         state, _ = step(state, shard, np.int32(0), stop, *flags)
         return state
 
-    return bench.time(call) | {"flops": 3 * forward_flops(config), "devices": len(stop)}
+    # A call would take the temporaries' memory, and keep it while other rows are timed.
+    step.lower(state, shard, np.int32(0), stop, *flags).compile()
+    flops = 3 * forward_flops(config)
+    take_turn()
+    return bench.time(call) | {"flops": flops, "devices": len(stop)}
 
 
 def training_loop(bench: Bench) -> Figures:
-    """What `train.steps` further steps add to a run, with their data, logs and checkpoints."""
-    dataset, steps = open_dataset(bench.config.data), bench.config.train.steps
+    """`train.steps` steps of a run under way, with their data and logs, and a checkpoint midway."""
+    steps, dataset = bench.config.train.steps, open_dataset(bench.config.data)
+    stamps: list[float] = []
 
-    def seconds(name: str, steps: int) -> float:
-        config = settings.replace(bench.config, {"train.steps": steps})
-        workdir, start = Workdir(bench.folder / name), time.perf_counter()
+    class Stamping(Recorder):
+        def add(self, *args: Any) -> None:
+            super().add(*args)
+            stamps.append(time.perf_counter())
+
+    def train(name: str, last: int) -> None:
+        changes = {"train.steps": last, "train.checkpoint_every": steps // 2 + SETTLING_STEPS}
+        workdir = Workdir(bench.folder / name)
         with workdir.lock():
-            loop.train(config, workdir, dataset)
-        return time.perf_counter() - start
+            loop.train(settings.replace(bench.config, changes), workdir, dataset)
 
-    seconds("compile", 2)
-    return {"seconds": (seconds("long", steps + 5) - seconds("short", 5)) / steps}
+    train("compile", 2)
+    take_turn()
+    with mock.patch.object(loop, "Recorder", Stamping):
+        train("timed", SETTLING_STEPS + steps + 1)  # the last step's own work is left out
+    return {"seconds": (stamps[-2] - stamps[-2 - steps]) / steps}
 
 
 def sampling_step(bench: Bench) -> Figures:
@@ -87,12 +105,11 @@ def sampling_step(bench: Bench) -> Figures:
     chunk = sampler.generator.window.layout.chunk
     actions = np.zeros((len(context), config.data.context + chunk, config.data.frame_skip), int)
     steps = len(sampler.generator.window.plan.levels)
-    figures = bench.time(lambda: list(sampler.chunks(context, chunk, 0, 0, actions)), steps)
     computed = chunk / config.data.window if sampler.generator.cached else 1
-    return figures | {
+    return {
         "flops": round(forward_flops(config) * computed * calls_per_step(config.rollout)),
         "devices": min(jax.local_device_count(), len(context)),
-    }
+    } | bench.time(lambda: list(sampler.chunks(context, chunk, 0, 0, actions)), steps)
 
 
 def rollout(bench: Bench, from_file: bool = False) -> Figures:
