@@ -1,7 +1,7 @@
 """What every dataset provides, whether its frames are stored or drawn on demand."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Int, UInt8
@@ -28,6 +28,16 @@ class Clips(Protocol):
 
     def read(self, starts: Starts, frames: int, skip: int) -> Batch:
         """Called from several threads at once."""
+
+
+@runtime_checkable
+class DrawnClips(Protocol):
+    """Clips that JAX draws. Training leaves them on the device, as a copy back would wait there."""
+
+    def read_on_device(
+        self, starts: Starts, frames: int, skip: int, leading: tuple[int, ...]
+    ) -> tuple[Any, Int[np.ndarray, "batch time frame_skip"]]:
+        """As `read`, but the video is a JAX array whose batch axis is split into `leading`."""
 
 
 @dataclass(frozen=True)

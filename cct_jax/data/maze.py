@@ -1,15 +1,22 @@
 """The built-in dataset: first-person walks through endless random mazes, drawn on demand."""
 
+import functools
+import itertools
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Int, UInt8
 
 from cct_jax.data.actions import actions_into
 from cct_jax.data.clips import Batch, Dataset, Starts, span
 from cct_jax.data.config import DataConfig
 from cct_jax.data.maze_render import render
-from cct_jax.data.maze_walk import episode
+from cct_jax.data.maze_walk import episodes
 from cct_jax.errors import require
 from cct_jax.files import digest
 
@@ -19,6 +26,8 @@ MAX_FRAMES = 20_000
 PARTS_ON_DEVICE = 8  # so that long clips take no more device memory than short ones
 HELD_OUT_SEEDS = range(100_000)
 TRAIN_SEEDS = range(HELD_OUT_SEEDS.stop, 2**62)
+
+Part = UInt8[Array, "frames height width 3"]
 
 
 @dataclass(frozen=True)
@@ -38,26 +47,40 @@ class MazeClips:
         return np.arange(count)[:, None] * [1, 0]
 
     def read(self, starts: Starts, frames: int, skip: int) -> Batch:
-        walls, poses, actions = [], [], []
-        for index, start in starts.tolist():
-            kept = start + skip * np.arange(frames)
-            walk = episode(self.seeds[index], kept[-1] + 1)
-            walls.append(walk.walls)
-            poses.append(walk.poses[kept])
-            actions.append(actions_into(walk.actions, kept, skip))
-        video = self._draw(np.repeat(walls, frames, axis=0), np.concatenate(poses, dtype="f4"))
-        return Batch(video.reshape(len(starts), frames, *video.shape[1:]), np.stack(actions))
+        parts, actions = self._draw(starts, frames, skip)
+        fetched = []
+        while group := list(itertools.islice(parts, PARTS_ON_DEVICE)):
+            fetched += jax.device_get(group)
+        return Batch(_clips(np.concatenate(fetched), (len(starts), frames)), actions)
 
-    def _draw(self, walls: np.ndarray, poses: np.ndarray) -> np.ndarray:
+    def read_on_device(
+        self, starts: Starts, frames: int, skip: int, leading: tuple[int, ...]
+    ) -> tuple[UInt8[Array, "*leading time height width 3"], Int[np.ndarray, "batch time skip"]]:
+        parts, actions = self._draw(starts, frames, skip)
+        return _joined(list(parts), (*leading, frames)), actions
+
+    def _draw(
+        self, starts: Starts, frames: int, skip: int
+    ) -> tuple[Iterator[Part], Int[np.ndarray, "batch time skip"]]:
+        """The frames in parts that are drawn as they are asked for. The last part is padded."""
+        kept = starts[:, 1:] + skip * np.arange(frames)
+        seeds = [self.seeds[index] for index in starts[:, 0].tolist()]
+        walks = episodes(seeds, (kept[:, -1] + 1).tolist())
+        poses = np.take_along_axis(walks.poses, kept[..., None], 1).reshape(-1, 3).astype("f4")
         # One fixed shape compiles once, and rounds a frame the same way in any batch.
-        chunk = int(np.clip(2**20 // self.resolution**2, 1, 2 * self.resolution))
+        chunk = min(max(2**20 // self.resolution**2, 1), 2 * self.resolution)
         rows = np.arange(len(poses) + -len(poses) % chunk).reshape(-1, chunk) % len(poses)
-        parts = []
-        for first in range(0, len(rows), PARTS_ON_DEVICE):
-            group = rows[first : first + PARTS_ON_DEVICE]
-            drawn = [render(walls[row], poses[row], self.resolution) for row in group]
-            parts += jax.device_get(drawn)
-        return np.concatenate(parts)[: len(poses)]
+        parts = (render(walks.walls[row // frames], poses[row], self.resolution) for row in rows)
+        return parts, actions_into(walks.actions, kept, skip)
+
+
+def _clips(padded: Any, shape: tuple[int, ...]) -> Any:
+    return padded[: math.prod(shape)].reshape(*shape, *padded.shape[1:])
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _joined(parts: list[Part], shape: tuple[int, ...]) -> UInt8[Array, "*shape height width 3"]:
+    return _clips(jnp.concatenate(parts), shape)
 
 
 def open_maze(config: DataConfig) -> Dataset:

@@ -1,12 +1,13 @@
 """A random maze and an agent's walk through it, by the rules of TECO's DMLab collector."""
 
 import random
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from cct_jax.data.actions import FORWARD, LEFT, RIGHT, UNKNOWN
+from cct_jax.data.actions import FORWARD, LEFT, NONE, RIGHT, UNKNOWN
 
 SIZE = 9
 EXTRA_OPENINGS = 0.15
@@ -19,16 +20,34 @@ FULL_TURN = 4 * FRAMES_PER_QUARTER_TURN
 MOVES = (1, SIZE, -1, -SIZE)
 INNER = [y * SIZE + x for y in range(1, SIZE - 1) for x in range(1, SIZE - 1)]
 ROOMS = [y * SIZE + x for y in range(1, SIZE, 2) for x in range(1, SIZE, 2)]
+ANGLES = np.arange(FULL_TURN) * (2 * np.pi / FULL_TURN)
+# Whole steps along an axis, so that no error builds up over a long walk.
+STRIDES = np.rint([np.cos(ANGLES), np.sin(ANGLES)])
 
 
-class Episode(NamedTuple):
-    walls: Bool[np.ndarray, "y x"]
-    poses: Float[np.ndarray, "time 3"]  # x, y and heading in radians
-    actions: Int[np.ndarray, " time"]
+class Episodes(NamedTuple):
+    walls: Bool[np.ndarray, "batch y x"]
+    poses: Float[np.ndarray, "batch time 3"]  # x, y and heading in radians
+    actions: Int[np.ndarray, "batch time"]
 
 
-def episode(seed: int, length: int) -> Episode:
-    """A longer episode of the same seed begins with the shorter one."""
+def episodes(seeds: Sequence[int], lengths: Sequence[int]) -> Episodes:
+    """A longer episode of a seed begins with the shorter one. After its end the agent stands."""
+    walls = np.ones((len(seeds), SIZE * SIZE), bool)
+    actions = np.full((len(seeds), max(lengths)), NONE, np.int8)
+    cells, headings = np.empty((2, len(seeds), 1), int)
+    for row, (seed, length) in enumerate(zip(seeds, lengths, strict=True)):
+        free, cells[row], headings[row], steps = _walk(seed, length)
+        walls[row, list(free)], actions[row, :length] = False, steps
+
+    headings = (headings + np.cumsum(1 * (actions == RIGHT) - (actions == LEFT), 1)) % FULL_TURN
+    moved = np.cumsum(STRIDES[:, headings] * (actions == FORWARD), axis=2)
+    x, y = moved / FRAMES_PER_CELL + [cells % SIZE + 0.5, cells // SIZE + 0.5]
+    return Episodes(walls.reshape(-1, SIZE, SIZE), np.stack([x, y, ANGLES[headings]], 2), actions)
+
+
+def _walk(seed: int, length: int) -> tuple[set[int], int, int, list[int]]:
+    """The free cells, the first cell and heading, and the actions."""
     rng = random.Random(seed)
     free = _carve(rng)
     first_cell = cell = _pick(rng, ROOMS)
@@ -45,16 +64,7 @@ def episode(seed: int, length: int) -> Episode:
                 steps += [LEFT] * (FULL_TURN - turn)
             steps += [FORWARD] * FRAMES_PER_CELL
             cell, heading = target, wanted
-
-    actions = np.array(steps[:length], np.int8)
-    turns = first_heading + np.cumsum(actions == RIGHT) - np.cumsum(actions == LEFT)
-    angle = turns % FULL_TURN * (2 * np.pi / FULL_TURN)
-    # Whole steps along an axis, so that no error builds up over a long walk.
-    moved = np.cumsum(np.rint([np.cos(angle), np.sin(angle)]) * (actions == FORWARD), axis=1)
-    x, y = moved / FRAMES_PER_CELL + [[first_cell % SIZE + 0.5], [first_cell // SIZE + 0.5]]
-    walls = np.ones(SIZE * SIZE, bool)
-    walls[list(free)] = False
-    return Episode(walls.reshape(SIZE, SIZE), np.stack([x, y, angle], axis=1), actions)
+    return free, first_cell, first_heading, steps[:length]
 
 
 def _pick(rng: random.Random, options: list[int]) -> int:

@@ -5,7 +5,7 @@ frames and its odd frames. A window then decodes little more than the frames it 
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,12 +112,27 @@ class StoredClips:
             kept = recording.start + start + skip * np.arange(frames)
             own_actions = self.store.actions[recording.first_action + recording.start :]
             actions[row] = actions_into(own_actions, kept - recording.start, skip)
-            records = recording.first_record + kept // BLOCK_FRAMES * 2 + kept % 2
-            positions = kept % BLOCK_FRAMES // 2
-            for number in set(records.tolist()):
-                here = records == number
-                video[row, here] = self._read_record(recording.split, number)[positions[here]]
+            for record, rows, positions in _runs(int(kept[0]), frames, skip):
+                pixels = self._read_record(recording.split, recording.first_record + record)
+                video[row, rows] = pixels[positions]
         return Batch(video, actions)
 
     def _count_windows(self, source_frames: int) -> Int[np.ndarray, " recordings+1"]:
         return np.cumsum(np.r_[0, np.maximum(self.lengths - source_frames + 1, 0)])
+
+
+def _runs(first: int, frames: int, skip: int) -> Iterator[tuple[int, slice, slice]]:
+    """Each record that a window needs, with the slices of the window and the record that match.
+
+    A slice is one copy without the GIL, which the training loop needs for itself.
+    """
+    stride = 1 + skip % 2  # an odd skip alternates between a block's two records
+    for row in range(stride):
+        while row < frames:
+            block, offset = divmod(first + row * skip, BLOCK_FRAMES)
+            rows = range(row, frames, stride)[: len(range(offset, BLOCK_FRAMES, stride * skip))]
+            positions = slice(
+                offset // 2, (offset + (rows[-1] - row) * skip) // 2 + 1, stride * skip // 2
+            )
+            yield 2 * block + offset % 2, slice(row, rows[-1] + 1, stride), positions
+            row = rows[-1] + stride

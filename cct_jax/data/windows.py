@@ -2,13 +2,13 @@
 
 import bisect
 import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 
 import numpy as np
 
-from cct_jax.data.clips import Batch, Dataset, span
+from cct_jax.data.clips import Batch, Dataset, Starts, span
 from cct_jax.data.config import DataConfig
-from cct_jax.data.threads import map_ahead, usable_cores
+from cct_jax.data.threads import Result, map_ahead, usable_cores
 from cct_jax.errors import InputError, require, require_range
 
 __all__ = ["Batch", "count_held_out", "held_out_clips", "require_held_out", "train_batches"]
@@ -27,6 +27,24 @@ def train_batches(
     num_shards: int = 1,
 ) -> Generator[Batch, None, None]:
     """This shard's rows of each step's global batch, which depends on (seed, step) alone."""
+
+    def read(starts: Starts) -> Batch:
+        return dataset.train.read(starts, config.window, config.frame_skip)
+
+    return read_ahead(read, dataset, config, seed, batch_size, start_step, shard, num_shards)
+
+
+def read_ahead(
+    read: Callable[[Starts], Result],
+    dataset: Dataset,
+    config: DataConfig,
+    seed: int,
+    batch_size: int,
+    start_step: int,
+    shard: int,
+    num_shards: int,
+) -> Generator[Result, None, None]:
+    """`read` of this shard's windows at each step, on other threads."""
     require_range("seed", seed, 0)
     require_range("shard", shard, 0, num_shards - 1)
     require(
@@ -34,13 +52,12 @@ def train_batches(
         f"train.batch_size ({batch_size}) must be a positive multiple of {num_shards} processes",
     )
 
-    def read(step: int) -> Batch:
+    def read_step(step: int) -> Result:
         rng = np.random.default_rng([seed, step])
         starts = dataset.train.random_starts(rng, batch_size, config.window, config.frame_skip)
-        rows = np.split(starts, num_shards)[shard]
-        return dataset.train.read(rows, config.window, config.frame_skip)
+        return read(starts.reshape(num_shards, -1, 2)[shard])
 
-    return map_ahead(read, itertools.count(start_step), min(usable_cores(), MAX_READERS))
+    return map_ahead(read_step, itertools.count(start_step), min(usable_cores(), MAX_READERS))
 
 
 def held_out_clips(

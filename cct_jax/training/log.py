@@ -3,11 +3,15 @@
 import json
 import math
 import os
+import time
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tqdm import tqdm
 
 from cct_jax.workdir import Workdir
+
+SECONDS_BETWEEN_FLUSHES = 120  # of the events, since each waits for the disk
 
 
 class TrainLog:
@@ -18,7 +22,12 @@ class TrainLog:
         self._lines = workdir.train_log.open("r+b")
         self._lines.seek(self._bytes_up_to(start))
         self._lines.truncate()
-        self._events = SummaryWriter(str(workdir.tensorboard), purge_step=start + 1)
+        workdir.tensorboard.mkdir(exist_ok=True)
+        # SummaryWriter pickles each value and hands it through two threads, a tenth of a fast step.
+        self._events = EventsWriter(str(workdir.tensorboard.absolute() / "events"))
+        restart = SessionLog(status=SessionLog.START)  # TensorBoard drops this step and later ones
+        self._events.write_event(Event(wall_time=time.time(), step=start + 1, session_log=restart))
+        self._flushed = -math.inf
         self._bar = tqdm(desc="train", initial=start, total=stop, unit="step", mininterval=1)
         self._shown: dict[str, float] = {}
 
@@ -26,14 +35,20 @@ class TrainLog:
         finite = {name: value for name, value in values.items() if math.isfinite(value)}
         record = {"step": step} | {name: finite.get(name) for name in values}
         self._lines.write(json.dumps(record).encode() + b"\n")
+        event = Event(wall_time=time.time(), step=step)
         for name, value in finite.items():
-            self._events.add_scalar(name, value, step)
+            event.summary.value.add(tag=name, simple_value=value)
+        self._events.write_event(event)
+        if time.monotonic() > self._flushed + SECONDS_BETWEEN_FLUSHES:
+            self._events.flush()
+            self._flushed = time.monotonic()
         self._show(finite)
 
     def sync(self) -> None:
         """Called before a checkpoint is saved, so that the log never ends before it."""
         self._lines.flush()
         os.fsync(self._lines.fileno())
+        self._events.flush()
 
     def close(self) -> None:
         self._bar.close()

@@ -7,21 +7,18 @@ from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from cct_jax import runtime
 from cct_jax.config import RunConfig
-from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
 from cct_jax.errors import require
-from cct_jax.training import checkpoints
+from cct_jax.training import checkpoints, feed
 from cct_jax.training.recorder import Recorder
 from cct_jax.training.start import starting_items
 from cct_jax.training.state import from_items
-from cct_jax.training.step import Shard, make_stepper, on_devices, parallel_steps
+from cct_jax.training.step import make_stepper, on_devices, parallel_steps
 from cct_jax.workdir import Workdir
 
-HELD_OUT_BATCHES = 4
 MEMORY_ADVICE = (
     "raise train.accumulation, which keeps the result, or lower train.batch_size, data.window "
     "or data.resolution"
@@ -53,26 +50,17 @@ def train(config: RunConfig, workdir: Workdir, dataset: Dataset) -> None:
     state = on_devices(from_items(items, config.train))
     train_step, held_out_step = parallel_steps(make_stepper(config))
     flags = (config.scheme.clean_prefix, config.scheme.mask_prefix_loss)
-    held_out = _held_out_shards(config, dataset)
-    batches = windows.train_batches(
-        dataset,
-        config.data,
-        seed=config.seed,
-        batch_size=config.train.batch_size,
-        start_step=start,
-        shard=jax.process_index(),
-        num_shards=jax.process_count(),
-    )
+    seed, stops = feed.seed_and_stops(config.seed)
+    held_out = feed.held_out_shards(config, dataset)
+    shards = feed.train_shards(config, dataset, start)
     with (
         runtime.out_of_memory_advice(MEMORY_ADVICE),
         _caught_signals() as signals,
-        contextlib.closing(batches),
+        contextlib.closing(shards),
         contextlib.closing(Recorder(workdir, config.train, start, dataset.fingerprint)) as recorder,
     ):
-        for step, batch in enumerate(batches, start + 1):
-            stop = np.full(jax.local_device_count(), bool(signals))
-            shard = to_shard(batch, config)
-            state, outcome = train_step(state, shard, np.int32(config.seed), stop, *flags)
+        for step, shard in enumerate(shards, start + 1):
+            state, outcome = train_step(state, shard, seed, stops[bool(signals)], *flags)
 
             held_out_loss = None
             if held_out and (step % config.train.held_out_every == 0 or step == steps):
@@ -91,27 +79,6 @@ def train(config: RunConfig, workdir: Workdir, dataset: Dataset) -> None:
     if recorder.stop_agreed or (signals and jax.process_count() == 1):
         runtime.say(f"Stopped and saved at step {step:,}; the same command resumes")
         raise SystemExit(128 + (signals[0] if signals else signal.SIGTERM))
-
-
-def to_shard(batch: windows.Batch, config: RunConfig, first_row: int = 0) -> Shard:
-    """This process's rows of a global batch, with leading axes [devices, parts]."""
-    clips = len(batch.video)
-    rows = first_row + jax.process_index() * clips + np.arange(clips, dtype=np.int32)
-    leading = (jax.local_device_count(), config.train.accumulation, -1)
-    return Shard._make(field.reshape(*leading, *field.shape[1:]) for field in (*batch, rows))
-
-
-def _held_out_shards(config: RunConfig, dataset: Dataset) -> list[Shard]:
-    available = windows.count_held_out(dataset, config.data, config.data.window)
-    if not (available and config.train.held_out_every):
-        return []
-    rows = np.arange(HELD_OUT_BATCHES * config.train.batch_size)
-    shards = []
-    for batch_rows in rows.reshape(HELD_OUT_BATCHES, jax.process_count(), -1):
-        clips = (batch_rows[jax.process_index()] % available).tolist()
-        batch = windows.held_out_clips(dataset, config.data, clips, config.data.window)
-        shards.append(to_shard(batch, config, first_row=int(batch_rows[0, 0])))
-    return shards
 
 
 @contextlib.contextmanager

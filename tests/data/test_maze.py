@@ -19,7 +19,7 @@ MAZE = open_dataset(CONFIG)
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_walk_obeys_its_actions_and_the_walls(seed):
-    walls, poses, actions = maze_walk.episode(seed, 5000)
+    walls, poses, actions = (field[0] for field in maze_walk.episodes([seed], [5000]))
     assert ndimage.label(~walls)[1] == 1
     assert walls[[0, -1]].all() and walls[:, [0, -1]].all()
     assert not walls[poses[:, 1].astype(int), poses[:, 0].astype(int)].any()
@@ -81,7 +81,7 @@ def test_the_longest_clip_at_an_odd_size():
 
 def test_the_walks_are_those_of_this_maze_version():
     """If this fails on purpose, raise maze.VERSION so that old results are not reused."""
-    walk = maze_walk.episode(0, 300)
+    walk = maze_walk.episodes([0], [300])
     assert (
         hashlib.sha256(walk.walls.tobytes() + walk.actions.tobytes()).hexdigest()[:8] == "2cba96d1"
     )

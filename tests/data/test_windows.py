@@ -45,6 +45,15 @@ def test_every_training_window_is_equally_likely(data, skip, memory_gb):
     assert stats.chisquare(counts).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("skip", [1, 2, 3, 4, 7, 8, 16, 17, 18])
+@pytest.mark.parametrize("frames", [1, 2, 15])
+def test_a_window_holds_its_frames_wherever_it_starts_in_a_block(data, frames, skip):
+    starts = np.array([(1, first) for first in range(33)])
+    seen = labels(data[0].held_out.read(starts, frames, skip).video)
+    assert (seen[..., 0] == 5).all()
+    np.testing.assert_array_equal(seen[..., 1], starts[:, 1:] + skip * np.arange(frames))
+
+
 def test_a_batch_depends_on_seed_and_step_alone(data):
     whole = take(data, 5)
     np.testing.assert_array_equal(take(data, 2, start_step=3), whole[3:])

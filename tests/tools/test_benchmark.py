@@ -139,7 +139,9 @@ def test_a_row_that_fails_is_kept_and_fails_the_command(tmp_path):
     ("function", "options"),
     [
         ("steps:train_step", {}),
-        ("steps:training_loop", {}),
+        ("loops:real", {}),
+        ("loops:host_alone", {"stored": False}),
+        ("loops:host_alone", {"stored": True}),
         ("steps:sampling_step", {}),
         ("steps:rollout", {"from_file": True}),
         ("steps:stream", {}),

@@ -79,12 +79,18 @@ def rollout(reference: Path | None) -> Comparisons:
 
 
 def loop(reference: Path | None) -> Comparisons:
+    shape = {"train.batch_size": 8, "data.resolution": 64, "train.steps": 1000}
+    shape |= {"train.held_out_every": 1000}
     return {
         "DiT training, a step": {
             "bare step": Case("steps:train_step", DIT),
-            "real loop": Case("steps:training_loop", DIT),
+            "real loop": Case("loops:real", DIT),
             "bare step with an EMA": Case("steps:train_step", DIT | {"train.ema_decay": 0.999}),
-        }
+        },
+        "The host's work for a DiT step of 8 clips of 64x64": {
+            name: Case("loops:host_alone", DIT | shape, {"stored": name == "from a store"})
+            for name in ("from the maze", "from a store")
+        },
     }
 
 

@@ -1,18 +1,13 @@
 """cct_jax from Python, on random weights and frames."""
 
 import itertools
-import time
-from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
 
-from cct_jax import settings
 from cct_jax.config import RunConfig
 from cct_jax.data import windows
 from cct_jax.data.clips import span
-from cct_jax.data.datasets import open_dataset
 from cct_jax.data.video_writer import write_mp4
 from cct_jax.diffusion.guidance import calls_per_step
 from cct_jax.isolation import take_turn
@@ -20,14 +15,10 @@ from cct_jax.models.network import Params
 from cct_jax.probes.influence import influence_matrix
 from cct_jax.run import Run, plain_network
 from cct_jax.sampling import Sampler
-from cct_jax.training import loop
-from cct_jax.training.recorder import STEPS_IN_FLIGHT, Recorder
+from cct_jax.training import feed
 from cct_jax.training.state import fresh_items, from_items
 from cct_jax.training.step import make_stepper, on_devices, parallel_steps
-from cct_jax.workdir import Workdir
 from tools.benchmarks.measure import Bench, Figures, forward_flops
-
-SETTLING_STEPS = STEPS_IN_FLIGHT + 2  # until the host is as far ahead of the device as it gets
 
 
 def random_weights(config: RunConfig) -> Params:
@@ -55,46 +46,21 @@ def train_step(bench: Bench) -> Figures:
     state = on_devices(from_items(fresh_items(random_weights(config), config.train), config.train))
     video = random_clips(config, config.data.window)
     actions = np.zeros((*video.shape[:2], config.data.frame_skip), np.int32)
-    stop = np.zeros(jax.local_device_count(), bool)
-    shard, stop = jax.pmap(lambda *arrays: arrays)(
-        loop.to_shard(windows.Batch(video, actions), config), stop
-    )
+    shard = feed.spread(feed.to_shard(windows.Batch(video, actions), config))
+    seed, (stop, _) = feed.seed_and_stops(0)
     step, _ = parallel_steps(make_stepper(config))
     flags = (config.scheme.clean_prefix, config.scheme.mask_prefix_loss)
 
     def call() -> object:
         nonlocal state
-        state, _ = step(state, shard, np.int32(0), stop, *flags)
+        state, _ = step(state, shard, seed, stop, *flags)
         return state
 
     # A call would take the temporaries' memory, and keep it while other rows are timed.
-    step.lower(state, shard, np.int32(0), stop, *flags).compile()
+    step.lower(state, shard, seed, stop, *flags).compile()
     flops = 3 * forward_flops(config)
     take_turn()
     return bench.time(call) | {"flops": flops, "devices": len(stop)}
-
-
-def training_loop(bench: Bench) -> Figures:
-    """`train.steps` steps of a run under way, with their data and logs, and a checkpoint midway."""
-    steps, dataset = bench.config.train.steps, open_dataset(bench.config.data)
-    stamps: list[float] = []
-
-    class Stamping(Recorder):
-        def add(self, *args: Any) -> None:
-            super().add(*args)
-            stamps.append(time.perf_counter())
-
-    def train(name: str, last: int) -> None:
-        changes = {"train.steps": last, "train.checkpoint_every": steps // 2 + SETTLING_STEPS}
-        workdir = Workdir(bench.folder / name)
-        with workdir.lock():
-            loop.train(settings.replace(bench.config, changes), workdir, dataset)
-
-    train("compile", 2)
-    take_turn()
-    with mock.patch.object(loop, "Recorder", Stamping):
-        train("timed", SETTLING_STEPS + steps + 1)  # the last step's own work is left out
-    return {"seconds": (stamps[-2] - stamps[-2 - steps]) / steps}
 
 
 def sampling_step(bench: Bench) -> Figures:

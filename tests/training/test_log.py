@@ -1,0 +1,33 @@
+import struct
+
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+from cct_jax.training.log import TrainLog
+from cct_jax.workdir import Workdir
+
+
+def read_events(folder):
+    """A TFRecord is a length, its checksum, the data and its checksum."""
+    (path,) = folder.glob("events.out.tfevents.*")
+    rest = path.read_bytes()
+    while rest:
+        (length,) = struct.unpack_from("<Q", rest)
+        yield Event.FromString(rest[12 : 12 + length])
+        rest = rest[16 + length :]
+
+
+def test_tensorboard_has_every_finite_value_once_the_log_is_synced(tmp_path):
+    workdir = Workdir(tmp_path)
+    log = TrainLog(workdir, start=10, stop=12)
+    log.write(11, {"loss": 0.5, "grad_norm": 2.0})
+    log.write(12, {"loss": float("nan"), "held_out_loss": 0.25, "skipped": True})
+    log.sync()
+    version, restart, *steps = read_events(workdir.tensorboard)
+    log.close()
+
+    assert version.file_version == "brain.Event:2"
+    assert (restart.step, restart.session_log.status) == (11, SessionLog.START)
+    assert {e.step: {v.tag: v.simple_value for v in e.summary.value} for e in steps} == {
+        11: {"loss": 0.5, "grad_norm": 2.0},
+        12: {"held_out_loss": 0.25, "skipped": 1.0},
+    }
