@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
+from cct_jax.data.threads import map_ahead, usable_cores
 from cct_jax.files import atomic_path
 
 Video = UInt8[np.ndarray, "time height width 3"]
@@ -31,7 +32,9 @@ def write_mp4(path: Path, frames: Video, fps: float) -> None:
 
 
 def write_gif(path: Path, frames: Video, fps: float) -> None:
-    first, *rest = (Image.fromarray(frame) for frame in np.asarray(frames))
+    # Choosing the palettes is most of the work, and `save` would do it on one core.
+    images = map(Image.fromarray, np.asarray(frames))
+    first, *rest = map_ahead(Image.Image.quantize, images, usable_cores())
     milliseconds = max(20, 10 * round(100 / fps))  # browsers slow down anything shorter
     with atomic_path(path) as scratch:
         first.save(scratch, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)

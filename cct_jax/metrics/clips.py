@@ -20,6 +20,9 @@ from cct_jax.data.videos import (
 )
 from cct_jax.errors import require
 from cct_jax.files import digest
+from cct_jax.metrics.spool import Spool
+
+MAX_SPOOL_BYTES = 2**30  # for one set, since the temporary folder may be in memory
 
 Clip = UInt8[np.ndarray, "time height width 3"]
 
@@ -27,7 +30,8 @@ Clip = UInt8[np.ndarray, "time height width 3"]
 class Clips:
     """A folder, an array [clips, time, height, width, 3], a file of one, or a sequence of clips.
 
-    Every clip is read once here, so that a bad one is refused before any extractor runs.
+    Every clip is read once here, so that a bad one is refused before any extractor runs. Each
+    metric reads them again, so those that are slow to read are kept decoded in a temporary file.
     """
 
     def __init__(
@@ -37,30 +41,33 @@ class Clips:
         self._items = _items(source, name)
         count = len(self._items)
         require(count > 1, f"{name} holds {count} clip(s); scores and intervals need at least 2")
-        self._require_one_range()
-        self.shape, self.hashes = self[0].shape, []
-        for index, clip in enumerate(self):
+        self.hashes: list[str] = []
+        self._spool = Spool()
+        ranges: dict[str, int] = {}
+        for index in range(count):
+            item = self._items[index]
+            self._require_one_range(item, index, ranges)
+            clip = self._decode(item, index)
+            if index == 0:
+                self.shape = clip.shape
+                spooling = count * clip.nbytes <= MAX_SPOOL_BYTES
             require(
                 clip.shape == self.shape,
                 f"clips must all have one length and size, but {self.label(index)} has "
                 f"{_describe(clip.shape)} and {self.label(0)} has {_describe(self.shape)}",
             )
             self.hashes.append(hashlib.sha256(np.ascontiguousarray(clip).data).hexdigest())
+            if spooling and self._is_slow_to_read(item):
+                self._spool.put(index, clip)
         self.digest = digest([self.shape, self.hashes])
 
     def __len__(self) -> int:
         return len(self._items)
 
     def __getitem__(self, index: int) -> Clip:
-        item = self._items[index]
-        if isinstance(item, str | os.PathLike):
-            return read_clip(Path(item), self._resolution, self._frames)
-        clip = as_uint8_video(item, self.label(index))
-        require(clip.ndim == 4, f"{self.label(index)} has shape {clip.shape}; it is several clips")
-        clip = clip[: self._frames]
-        if self._resolution:
-            return np.stack([fit_square(frame, self._resolution) for frame in clip])
-        return clip
+        if index in self._spool:
+            return self._spool.get(index, self.shape)
+        return self._decode(self._items[index], index)
 
     def __iter__(self) -> Iterator[Clip]:
         return (self[index] for index in range(len(self)))
@@ -75,16 +82,34 @@ class Clips:
         is_file = isinstance(self._items, list) and isinstance(self._items[index], os.PathLike)
         return str(self._items[index]) if is_file else f"{self.name} clip {index}"
 
-    def _require_one_range(self) -> None:
-        """A float clip's range is told from its values, so a bright one in -1..1 reads as 0..1."""
-        ranges: dict[str, int] = {}
-        for index in range(len(self)):
-            item = self._items[index]
-            array = _stored_video(Path(item)) if isinstance(item, str | os.PathLike) else item
-            array = np.asarray(array)
-            if array.dtype.kind == "f" and array.size:
-                guess = "0..255" if array.max() > 8 else "-1..1" if array.min() < -0.25 else "0..1"
-                ranges.setdefault(guess, index)
+    def _decode(self, item: Any, index: int) -> Clip:
+        if isinstance(item, str | os.PathLike):
+            return read_clip(Path(item), self._resolution, self._frames)
+        clip = as_uint8_video(item, self.label(index))
+        require(clip.ndim == 4, f"{self.label(index)} has shape {clip.shape}; it is several clips")
+        clip = clip[: self._frames]
+        if self._resolution:
+            return np.stack([fit_square(frame, self._resolution) for frame in clip])
+        return clip
+
+    def _is_slow_to_read(self, item: Any) -> bool:
+        if self._resolution:
+            return True
+        if isinstance(item, str | os.PathLike):
+            return Path(item).suffix.lower() != ".npy"
+        return not isinstance(self._items, list | tuple | np.ndarray)  # it may compute its clips
+
+    def _require_one_range(self, item: Any, index: int, ranges: dict[str, int]) -> None:
+        """A float clip's range is told from its values, so a bright one in -1..1 reads as 0..1.
+
+        `ranges` holds the first clip in each range so far.
+        """
+        array = np.asarray(
+            _stored_video(Path(item)) if isinstance(item, str | os.PathLike) else item
+        )
+        if array.dtype.kind == "f" and array.size:
+            guess = "0..255" if array.max() > 8 else "-1..1" if array.min() < -0.25 else "0..1"
+            ranges.setdefault(guess, index)
         found = " and ".join(f"{self.label(i)} looks like {guess}" for guess, i in ranges.items())
         require(len(ranges) < 2, f"the range of {self.name} is unclear: {found}; save it as uint8")
 

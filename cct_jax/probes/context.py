@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array, Bool, Float, Int, UInt8
-from scipy import stats
 
 from cct_jax.diffusion.schedule import CLEAN, Schedule, to_signed
+from cct_jax.metrics import statistics
 
 CONDITIONS = ("true", "shuffled", "other_clip")
 Clips = UInt8[np.ndarray, "batch window height width 3"]
@@ -67,7 +67,8 @@ def summarise(losses: Losses, window: int, level: int) -> dict[str, Any]:
 
 
 def _estimate(values: Float[np.ndarray, " clips"]) -> dict[str, Any]:
-    mean, margin = values.mean(), stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+    mean, clips = values.mean(), len(values)
+    margin = statistics.margin(values.std(ddof=1) / clips**0.5, clips)
     return {"value": float(mean), "interval": [float(mean - margin), float(mean + margin)]}
 
 

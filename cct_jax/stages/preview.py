@@ -1,11 +1,12 @@
 """A rollout to watch: the truth in the top row, and the model under it."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import UInt8
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from cct_jax.data.video_writer import write_gif, write_mp4
 
@@ -13,6 +14,7 @@ PREVIEW_CLIPS = 6
 MAX_FRAMES = 512
 TILE, GAP, CAPTION = 128, 4, 16
 FRAMES_PER_SECOND = 8
+_font = functools.cache(ImageFont.load_default)
 
 Clips = Sequence[UInt8[np.ndarray, "time height width 3"]]
 
@@ -29,7 +31,7 @@ def _picture(real: Clips, generated: Clips, time: int, context: int) -> Image.Im
     label = "context" if time < context else f"generated, frame {time - context + 1}"
     for row, (caption, clips) in enumerate([("truth", real), (label, generated)]):
         top = row * (TILE + CAPTION)
-        ImageDraw.Draw(picture).text((2, top + 2), caption, "black")
+        ImageDraw.Draw(picture).text((2, top + 2), caption, "black", _font())
         for column, clip in enumerate(clips):
             if time < len(clip):  # a user's own video may end before the rollout does
                 method = Image.Resampling.NEAREST if len(clip[0]) <= TILE else Image.Resampling.BOX

@@ -3,31 +3,24 @@
 import json
 import math
 import os
-import time
 
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tqdm import tqdm
 
 from cct_jax.workdir import Workdir
-
-SECONDS_BETWEEN_FLUSHES = 120  # of the events, since each waits for the disk
 
 
 class TrainLog:
     """Opening it drops what was logged after `start`, since those steps will run again."""
 
     def __init__(self, workdir: Workdir, start: int, stop: int) -> None:
+        # tensorboardX imports PyTorch if it can, and only training should wait for that.
+        from cct_jax.training.events import EventFile
+
         workdir.train_log.touch()
         self._lines = workdir.train_log.open("r+b")
         self._lines.seek(self._bytes_up_to(start))
         self._lines.truncate()
-        workdir.tensorboard.mkdir(exist_ok=True)
-        # SummaryWriter pickles each value and hands it through two threads, a tenth of a fast step.
-        self._events = EventsWriter(str(workdir.tensorboard.absolute() / "events"))
-        restart = SessionLog(status=SessionLog.START)  # TensorBoard drops this step and later ones
-        self._events.write_event(Event(wall_time=time.time(), step=start + 1, session_log=restart))
-        self._flushed = -math.inf
+        self._events = EventFile(workdir.tensorboard, start)
         self._bar = tqdm(desc="train", initial=start, total=stop, unit="step", mininterval=1)
         self._shown: dict[str, float] = {}
 
@@ -35,13 +28,7 @@ class TrainLog:
         finite = {name: value for name, value in values.items() if math.isfinite(value)}
         record = {"step": step} | {name: finite.get(name) for name in values}
         self._lines.write(json.dumps(record).encode() + b"\n")
-        event = Event(wall_time=time.time(), step=step)
-        for name, value in finite.items():
-            event.summary.value.add(tag=name, simple_value=value)
-        self._events.write_event(event)
-        if time.monotonic() > self._flushed + SECONDS_BETWEEN_FLUSHES:
-            self._events.flush()
-            self._flushed = time.monotonic()
+        self._events.write(step, finite)
         self._show(finite)
 
     def sync(self) -> None:

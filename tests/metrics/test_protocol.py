@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -266,6 +267,33 @@ def test_memory_does_not_grow_with_the_clips():
 
     peak(4)  # compiles
     assert peak(64) - peak(4) < 0.1 * 2 * 60 * noise(4, 96, 96).nbytes
+
+
+@pytest.mark.parametrize("room", ["enough", "a set too large", "a disk that fills"])
+def test_computed_clips_are_read_once_if_there_is_room_to_keep_them(room, monkeypatch):
+    reads, write = [], os.pwrite
+
+    class Lazy:
+        def __len__(self):
+            return len(GENERATED)
+
+        def __getitem__(self, index):
+            reads.append(index)
+            return GENERATED[index]
+
+    def filling(descriptor, data, offset):
+        if len(reads) == 2:
+            raise OSError("no space left")
+        return write(descriptor, data[:-1] if len(reads) == 4 else data, offset)
+
+    if room == "a set too large":
+        monkeypatch.setattr("cct_jax.metrics.clips.MAX_SPOOL_BYTES", GENERATED.nbytes - 1)
+    elif room == "a disk that fills":
+        monkeypatch.setattr(os, "pwrite", filling)
+    chosen = config("psnr", "psnr_pooled")
+    assert score(Lazy(), REAL, config=chosen) == score(GENERATED, REAL, config=chosen)
+    read_again = {"enough": set(), "a set too large": set(range(5)), "a disk that fills": {1, 3}}
+    assert set(reads[5:]) == read_again[room]
 
 
 ONE_OF_TWO_HOSTS = """

@@ -148,6 +148,8 @@ def test_a_row_that_fails_is_kept_and_fails_the_command(tmp_path):
         ("steps:probe", {}),
         ("kernel:block", {"level": 0}),
         ("programs:rollout", {"warm": False}),
+        ("programs:evaluate", {}),
+        ("programs:score", {"suffix": "mp4"}),
         ("programs:import_checkpoint", {}),
         ("peers:train_step", {"reference": None, "compiled": False}),
         ("peers:sampling_step", {"reference": None, "compiled": False}),

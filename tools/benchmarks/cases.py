@@ -142,6 +142,11 @@ def startup(reference: Path | None) -> Comparisons:
         for mode in ("train", "rollout")
     }
     return found | {
+        "`cct --mode=evaluate`": {"cct_jax": Case("programs:evaluate", DIT)},
+        "`cct-score`": {
+            f"{suffix} files": Case("programs:score", DIT, {"suffix": suffix})
+            for suffix in ("npy", "mp4")
+        },
         "`cct --help`": {"cct_jax": Case("programs:show_help", {})},
         "`cct-import`, U-Net": {"safetensors": Case("programs:import_checkpoint", {})},
     }

@@ -1,14 +1,20 @@
 """Whole commands, timed once from start to exit, and the benchmarks of scoring and data."""
 
+import functools
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from flax.traverse_util import flatten_dict
 from safetensors.numpy import save_file
 
 from cct_jax import settings
+from cct_jax.data.datasets import open_dataset
+from cct_jax.data.video_writer import write_mp4
+from cct_jax.data.windows import held_out_clips
 from cct_jax.errors import CctError
 from cct_jax.importer import weights
 from cct_jax.isolation import take_turn
@@ -18,6 +24,15 @@ from tools import benchmark_data, benchmark_scoring
 from tools.benchmarks.measure import RESIDENT_UNIT, Bench, Figures
 from tools.benchmarks.steps import random_weights
 from tools.benchmarks.table import duration
+
+SCORED_CLIPS, SCORED_FRAMES = 32, 128
+PIXEL_METRICS = ("psnr", "psnr_pooled", "ssim", "ssim_signed")  # the others download weights
+SCORED_NOTE = f"PSNR and SSIM of {SCORED_CLIPS} clips of {SCORED_FRAMES} frames"
+SCORING = {
+    "rollout": {"num_clips": SCORED_CLIPS, "horizon": SCORED_FRAMES, "steps": 1},
+    "eval.metrics": PIXEL_METRICS,
+}
+TOY_MODEL = {"model.dit": {"width": 16, "depth": 1, "heads": 2}}
 
 # A child starts with its parent's peak memory as its own, so a small process stands between.
 STOPWATCH = """
@@ -46,11 +61,11 @@ def _command(bench: Bench, module: str, *flags: object) -> Figures:
     return {"seconds": float(seconds), "peak_bytes": int(resident) * RESIDENT_UNIT}
 
 
-def _new_run(bench: Bench, name: str) -> str:
+def _new_run(bench: Bench, name: str, changes: Mapping[str, Any] = {}) -> str:
     """The flag that names a workdir set to one step and one batch of rollouts."""
     workdir = Workdir(bench.folder / name)
-    changes = {"train.steps": 1, "rollout.num_clips": bench.config.train.batch_size}
-    workdir.save_config(settings.replace(bench.config, changes))
+    short = {"train.steps": 1, "rollout.num_clips": bench.config.train.batch_size}
+    workdir.save_config(settings.replace(bench.config, {**short, **changes}))
     return f"--workdir={workdir.root}"
 
 
@@ -68,6 +83,27 @@ def rollout(bench: Bench, warm: bool) -> Figures:
         other_seed = f"--config.rollout.seed={bench.config.rollout.seed + 1}"
         _command(bench, "main", run, "--mode=rollout", other_seed)
     return _timed(bench, "main", run, "--mode=rollout") | {"note": "one batch"}
+
+
+def evaluate(bench: Bench) -> Figures:
+    """Of a finished rollout, whose model is cut down since the scores take no longer for it."""
+    run = _new_run(bench, "run", TOY_MODEL | SCORING)
+    _command(bench, "main", run, "--mode=train")
+    _command(bench, "main", run, "--mode=evaluate", "--config.eval.resamples=20")
+    return _timed(bench, "main", run, "--mode=evaluate") | {"note": SCORED_NOTE}
+
+
+def score(bench: Bench, suffix: str) -> Figures:
+    data = bench.config.data
+    clips = held_out_clips(open_dataset(data), data, range(2 * SCORED_CLIPS), SCORED_FRAMES).video
+    for name, videos in zip(("generated", "real"), np.split(clips, 2), strict=True):
+        (bench.folder / name).mkdir()
+        for index, video in enumerate(videos):
+            write = np.save if suffix == "npy" else functools.partial(write_mp4, fps=10)
+            write(bench.folder / name / f"{index}.{suffix}", video)
+    flags = [f"--{name}={bench.folder / name}" for name in ("generated", "real")]
+    flags.append(f"--metrics={','.join(PIXEL_METRICS)}")
+    return _timed(bench, "score", *flags) | {"note": SCORED_NOTE}
 
 
 def show_help(bench: Bench) -> Figures:
