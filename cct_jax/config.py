@@ -25,7 +25,7 @@ _FREE_TO_CHANGE = (
     "eval.",
     "probe.",
     "data.memory_gb",
-    "model.fused_kernels",
+    "model.kernels",
     "train.steps",
     "train.accumulation",
     "train.checkpoint_every",

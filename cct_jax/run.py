@@ -70,7 +70,8 @@ class Run:
         after = run_inputs.as_actions(actions, shape[:2], batched, config)
         ids = np.concatenate([before, after], axis=1)
 
-        sampler, frames = Sampler(config, self.params, len(clips)), np.empty(shape, np.uint8)
+        sampler = Sampler(config, self.params, len(clips), context=clips.shape[1])
+        frames = np.empty(shape, np.uint8)
         for first in range(0, len(clips), sampler.batch_size):
             rows = slice(first, first + sampler.batch_size)
             chunks = sampler.chunks(clips[rows], shape[1], config.rollout.seed, first, ids[rows])
@@ -93,7 +94,7 @@ class Run:
         clips, batched = run_inputs.as_context(context, config)
         require(not batched, "stream takes one clip, shaped [time, height, width, 3]")
         before = run_inputs.as_actions(context_actions, clips.shape[:2], False, config)
-        sampler = Sampler(config, self.params, clips=1)
+        sampler = Sampler(config, self.params, clips=1, context=clips.shape[1])
         rollout = sampler.start(clips, config.rollout.seed, 0, before)
 
         def frame_after(action: Any) -> np.ndarray:
@@ -135,8 +136,7 @@ def restore_run(config: RunConfig, workdir: Workdir) -> Run:
 
 def plain_network(config: RunConfig) -> Network:
     """In float32 and without fused kernels, which have no forward-mode derivative."""
-    model = settings.replace(config.model, {"fused_kernels": False})
-    return Network(model, "float32", config.data.frame_skip, config.rollout.recency_bias)
+    return Network(config.model, "float32", config.data.frame_skip, config.rollout.recency_bias)
 
 
 @functools.partial(jax.jit, static_argnums=0)

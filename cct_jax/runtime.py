@@ -1,10 +1,13 @@
 """The process's devices and peers."""
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental import multihost_utils
 
 from cct_jax import files
@@ -31,6 +34,14 @@ def is_lead() -> bool:
 def wait_for_peers(name: str) -> None:
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices(name)
+
+
+def gather(value: Any) -> list[Any]:
+    """Each process's JSON value."""
+    text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    longest = multihost_utils.process_allgather(len(text)).max()
+    padded = np.pad(text, (0, longest - len(text)), constant_values=ord(" "))
+    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
 
 
 def say(message: str) -> None:

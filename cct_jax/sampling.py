@@ -1,8 +1,9 @@
 """Joins a network to the diffusion sampler, compiled once and spread over this host's devices."""
 
 import functools
+import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -10,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jaxtyping import Array, Int, UInt8
 
-from cct_jax import runtime
+from cct_jax import kernel_choice, runtime
 from cct_jax.config import RunConfig
 from cct_jax.data.actions import UNKNOWN
 from cct_jax.diffusion.guidance import Actions, Valid, recomputing
@@ -19,13 +20,16 @@ from cct_jax.diffusion.rollout import Rollout, clip_keys
 from cct_jax.diffusion.schedule import Schedule, Video, to_pixels, to_signed
 from cct_jax.diffusion.window import WindowSampler
 from cct_jax.errors import CctError, require
+from cct_jax.models import dispatch
 from cct_jax.models.network import Network, Params
+from cct_jax.workdir import Workdir
 
 Pixels = UInt8[np.ndarray, "batch time height width 3"]
 ActionIds = Int[np.ndarray, "batch time skip"]
 
 MEMORY_ADVICE = "lower rollout.batch_size, which keeps each clip's noise"
 MAX_HOST_BYTES = 16 * 2**30
+FEW_FRAMES = 4  # a history is short if its chunk is this many times as long
 
 
 def require_frames_fit(config: RunConfig, clips: int, advice: str) -> None:
@@ -60,6 +64,19 @@ class ChunkGenerator:
             condition = functools.partial(self.network.prefill, params)
         return self.window(condition, history, keys, first_frame, actions, valid)
 
+    def calls(self, clips: int, size: int, padded: bool) -> list[dispatch.Nesting]:
+        """The ops that one device runs."""
+        history, chunk, _ = self.window.layout
+        return dispatch.calls_in(
+            self,
+            jax.eval_shape(self.network.init, jax.random.key(0)),
+            jax.ShapeDtypeStruct((clips, history, size, size, 3), np.float32),
+            jax.eval_shape(clip_keys, 0, np.arange(clips)),
+            0,
+            None,
+            np.ones(history + chunk, bool) if padded else None,
+        )
+
 
 def chunk_generator(config: RunConfig) -> ChunkGenerator:
     rollout, data = config.rollout, config.data
@@ -70,6 +87,33 @@ def chunk_generator(config: RunConfig) -> ChunkGenerator:
         WindowSampler(Schedule(config.diffusion), rollout.of_one_window(), layout),
         cached=rollout.cache != "off" and config.model.frame_causal and layout.history > 0,
     )
+
+
+def _with_kernels(
+    config: RunConfig, clips: int, context: int, workdir: Workdir | None
+) -> tuple[ChunkGenerator, str]:
+    """No kernel reads the cache, so `auto` does without one that spares only a few frames."""
+    generator = chunk_generator(config)
+    history, chunk, _ = generator.window.layout
+
+    def chosen(generator: ChunkGenerator) -> tuple[ChunkGenerator, str]:
+        calls = functools.partial(generator.calls, clips, config.data.resolution, context < history)
+        network, summary = kernel_choice.choose(generator.network, calls, workdir)
+        return replace(generator, network=network), summary
+
+    if generator.cached and config.rollout.cache == "auto" and history * FEW_FRAMES <= chunk:
+        whole, summary = chosen(replace(generator, cached=False))
+        if any(call.shapes.get("logit_bias") is not None for call in whole.network.plan.approved):
+            return whole, summary
+    return chosen(generator)
+
+
+@functools.lru_cache(maxsize=32)
+def _remembered(config: RunConfig, clips: int, context: int) -> ChunkGenerator:
+    """For calls from Python, which should not each wait for the network to be traced."""
+    generator, summary = _with_kernels(config, clips, context, None)
+    logging.getLogger(__name__).info("Kernels for sampling: %s", summary)
+    return generator
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -84,11 +128,26 @@ def _generate_on(mesh: Mesh, generator: ChunkGenerator, *inputs: Params) -> Vide
 class Sampler:
     """Rolls out batches of up to `clips` clips. Smaller batches are padded, so none recompiles."""
 
-    def __init__(self, config: RunConfig, params: Params, clips: int) -> None:
+    def __init__(
+        self,
+        config: RunConfig,
+        params: Params,
+        clips: int,
+        context: int | None = None,
+        workdir: Workdir | None = None,
+    ) -> None:
+        """`context` counts the given frames. With a `workdir`, every process must call this."""
         devices = jax.local_devices()[:clips]
         mesh = Mesh(np.array(devices), ("clips",))
-        self.generator = chunk_generator(config)
-        self.batch_size = len(devices) * min(config.rollout.batch_size, -(-clips // len(devices)))
+        each = min(config.rollout.batch_size, -(-clips // len(devices)))
+        context = config.data.context if context is None else context
+        if workdir:
+            self.generator, summary = _with_kernels(config, each, context, workdir)
+            runtime.say(f"Kernels for sampling: {summary}")
+        else:  # neither the seed nor the horizon changes the compiled loop
+            lasting = replace(config, rollout=replace(config.rollout, seed=0, horizon=1))
+            self.generator = _remembered(lasting, each, context)
+        self.batch_size = len(devices) * each
         self._by_clip = NamedSharding(mesh, P("clips"))
         params = jax.device_put(params, NamedSharding(mesh, P()))
         self._generate = functools.partial(_generate_on, mesh, self.generator, params)

@@ -22,7 +22,7 @@ def build(kind: type[Settings], values: Mapping[str, Any], prefix: str = "") -> 
         close = difflib.get_close_matches(name, types, n=1)
         hint = f"did you mean {prefix}{close[0]}?" if close else f"known: {', '.join(types)}"
         raise InputError(f"unknown config key {prefix}{name}; {hint}")
-    return kind(**{name: _convert(types[name], v, prefix + name) for name, v in values.items()})
+    return kind(**{name: convert(types[name], v, prefix + name) for name, v in values.items()})
 
 
 def merge(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -55,7 +55,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _convert(kind: Any, value: Any, key: str) -> Any:
+def convert(kind: Any, value: Any, key: str) -> Any:
     if dataclasses.is_dataclass(kind):
         require(isinstance(value, Mapping), f"{key} is a section; set one of its keys")
         return build(typing.cast(type, kind), value, f"{key}.")
@@ -63,7 +63,7 @@ def _convert(kind: Any, value: Any, key: str) -> Any:
         if isinstance(value, str):
             value = [item.strip(" '\"") for item in value.strip("()[] ").split(",") if item.strip()]
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_convert(typing.get_args(kind)[0], item, key) for item in items)
+        return tuple(convert(typing.get_args(kind)[0], item, key) for item in items)
     if kind is str and isinstance(value, PurePath):
         return str(value)
     if kind in (bool, int, float):

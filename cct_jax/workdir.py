@@ -4,6 +4,7 @@ config.json        the settings, with a format version
 checkpoints/STEP/  see `training.checkpoints`
 train_log.jsonl    a line a step: step, loss, grad_norm, and sometimes held_out_loss or skipped
 tensorboard/
+kernels.json       on a card with fused kernels, which of them the run uses, and why not the others
 rollouts/NAME/     rollout.json, generated/, real/, preview.gif, preview.mp4, scores/
 probes/NAME/       probe.json, influence.png, influence.pdf
 metrics.json       a copy of the scores last asked for; its "rollout" names their folder
@@ -22,21 +23,9 @@ import filelock
 from cct_jax import files, settings
 from cct_jax.config import RunConfig, training_identity
 from cct_jax.errors import CctError, InputError, require
+from cct_jax.formats import require_known_format, upgraded, write_record
 
-FORMAT_VERSION = 1
 NETWORK_KEYS = ("model.", "diffusion.")  # the settings that give stored weights their meaning
-
-
-def require_known_format(record: dict[str, Any], path: Path) -> None:
-    require(
-        record.get("format_version") == FORMAT_VERSION,
-        f"{path} has format version {record.get('format_version')}, and this cct_jax reads "
-        f"version {FORMAT_VERSION}; if a newer cct_jax wrote it, upgrade",
-    )
-
-
-def write_record(path: Path, values: dict[str, Any]) -> None:
-    files.write_json(path, {"format_version": FORMAT_VERSION, **values})
 
 
 @dataclass(frozen=True)
@@ -45,6 +34,7 @@ class Workdir:
 
     config_file = property(lambda self: self.root / "config.json")
     checkpoints = property(lambda self: self.root / "checkpoints")
+    kernels_file = property(lambda self: self.root / "kernels.json")
     train_log = property(lambda self: self.root / "train_log.jsonl")
     tensorboard = property(lambda self: self.root / "tensorboard")
     rollouts = property(lambda self: self.root / "rollouts")
@@ -61,7 +51,7 @@ class Workdir:
         except ValueError as error:
             raise InputError(f"{self.config_file} is not valid JSON: {error}") from error
         require_known_format(values, self.config_file)
-        return {key: value for key, value in values.items() if key != "format_version"}
+        return upgraded({key: value for key, value in values.items() if key != "format_version"})
 
     def load_config(self) -> RunConfig:
         values = self.saved_values()

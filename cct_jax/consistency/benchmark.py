@@ -16,9 +16,10 @@ from cct_jax.consistency.published import Condition
 from cct_jax.consistency.results import SWEEPS, Results, Summary, condition
 from cct_jax.consistency.scenes import MOTIONS, make_scene
 from cct_jax.consistency.strategies import CONTROLS, STRATEGIES, Schedule, Strategy, generate
+from cct_jax.formats import write_record
 from cct_jax.metrics import temporal
 from cct_jax.report.folder import require_free_for
-from cct_jax.workdir import Workdir, write_record
+from cct_jax.workdir import Workdir
 
 SCENES_PER_CALL = 100  # one compiled shape whatever the count, and small enough for a CPU's cache
 

@@ -14,6 +14,9 @@ from jaxtyping import Array, Bool, Float
 from cct_jax.models.embeddings import rotate
 
 Tokens = Float[Array, "batch time pixels width"]
+Packed = Float[Array, "batch time pixels 3*inner"]  # q, k and v side by side
+LogitBias = Float[Array, "time keys"]  # added to temporal logits; cached frames are the first keys
+Cache = nn.Module | None  # the layer whose keys and values are to be read or kept
 Heads = Float[Array, "batch time pixels heads dim"]
 Sequences = Float[Array, "batch pixels heads time dim"]
 KeysValues = tuple[Sequences, Sequences]
@@ -25,7 +28,7 @@ CACHE = "cache"  # the Flax collection that holds the keys and values of earlier
 class Timeline(NamedTuple):
     """How the frames of a window may see each other."""
 
-    bias: Float[Array, "time keys"]  # added to temporal logits; cached frames are the first keys
+    bias: LogitBias
     valid: Bool[Array, " keys"] | None  # false on padding
 
 
@@ -39,11 +42,11 @@ def timeline(
     return Timeline(jnp.where(visible, np.float32(-recency * np.abs(age)), HIDDEN), valid)
 
 
-def split_heads(qkv: Float[Array, "batch time pixels 3*inner"], heads: int) -> list[Heads]:
+def split_heads(qkv: Packed, heads: int) -> list[Heads]:
     return [part.reshape(*part.shape[:-1], heads, -1) for part in jnp.split(qkv, 3, axis=-1)]
 
 
-def attend_in_space(qkv: Float[Array, "batch time pixels 3*inner"], heads: int) -> Tokens:
+def attend_in_space(qkv: Packed, heads: int) -> Tokens:
     q, k, v = split_heads(qkv, heads)
     logits = jnp.einsum("btphd,btqhd->bthpq", q, k, preferred_element_type=jnp.float32)
     weights = jax.nn.softmax(logits * q.shape[-1] ** -0.5).astype(v.dtype)
@@ -51,9 +54,9 @@ def attend_in_space(qkv: Float[Array, "batch time pixels 3*inner"], heads: int) 
 
 
 def attend_in_time(
-    qkv: Float[Array, "batch time pixels 3*inner"],
+    qkv: Packed,
     heads: int,
-    bias: Float[Array, "time keys"],
+    bias: LogitBias,
     past: KeysValues | None = None,
 ) -> tuple[Tokens, KeysValues]:
     """Each pixel attends to itself in other frames. Also returns these frames' keys and values."""
@@ -75,9 +78,12 @@ def attend_in_time(
     return jnp.transpose(mixed, (0, 3, 1, 2, 4)).reshape(*qkv.shape[:-1], -1), (k, v)
 
 
-def attend_with_cache(
-    layer: nn.Module, qkv: Float[Array, "batch time pixels 3*inner"], heads: int, bias: Array
-) -> Tokens:
+def cache_of(layer: nn.Module) -> Cache:
+    in_use = layer.has_variable(CACHE, "past") or layer.is_mutable_collection(CACHE)
+    return layer if in_use else None
+
+
+def attend_with_cache(layer: nn.Module, qkv: Packed, heads: int, bias: LogitBias) -> Tokens:
     """`attend_in_time` that reads `layer`'s cache if it has one, and fills it if it may."""
     mixed, keys_values = attend_in_time(qkv, heads, bias, layer.get_variable(CACHE, "past"))
     if layer.is_mutable_collection(CACHE):

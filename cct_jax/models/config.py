@@ -66,7 +66,7 @@ class ModelConfig:
     norm: str = "temporal"  # the U-Net's GroupNorm statistics
     causal: bool = True  # whether temporal attention hides later frames
     actions: bool = False
-    fused_kernels: bool = False
+    kernels: str = "auto"  # fused GPU kernels, where they prove right and faster
     unet: UNetConfig = UNetConfig()
     dit: DiTConfig = DiTConfig()
 
@@ -74,6 +74,7 @@ class ModelConfig:
         sections = [name for name, value in vars(self).items() if hasattr(value, "stride")]
         require_choice("model.backbone", self.backbone, sections)
         require_choice("model.norm", self.norm, ("temporal", "frame"))
+        require_choice("model.kernels", self.kernels, ("auto", "off"))
 
     @property
     def stride(self) -> int:

@@ -5,10 +5,11 @@ import jax.numpy as jnp
 from einops import rearrange
 from jaxtyping import Array, Float, Int
 
-from cct_jax.models.attention import Timeline, Tokens, attend_in_space, attend_with_cache
+from cct_jax.models import ops
+from cct_jax.models.attention import Timeline, cache_of
 from cct_jax.models.config import ModelConfig
 from cct_jax.models.embeddings import action_codes, grid_positions, sinusoids
-from cct_jax.models.norms import layer_norm
+from cct_jax.models.ops import Stream, Vectors
 
 LEVEL_FEATURES = 256
 XAVIER = nn.initializers.xavier_uniform()
@@ -20,33 +21,51 @@ def dense(x: Array, features: int, name: str, init: nn.initializers.Initializer 
     return nn.Dense(features, dtype=x.dtype, kernel_init=init, name=name)(x)
 
 
-def modulate(x: Tokens, shift: Array, scale: Array) -> Tokens:
-    return layer_norm(x, 1 + scale.astype(jnp.float32), shift, eps=1e-6)
+class Projection(nn.Module):
+    """A dense layer's parameters."""
+
+    @nn.compact
+    def __call__(self, inputs: int, outputs: int) -> tuple[ops.Matrix, ops.Vector]:
+        return self.param("kernel", XAVIER, (inputs, outputs)), self.param(
+            "bias", ZEROS, (outputs,)
+        )
+
+
+def attention_layer(width: int) -> ops.Layer:
+    qkv, out = Projection(name="qkv"), Projection(name="out")
+    return ops.Layer(*qkv(width, 3 * width), *out(width, width))
 
 
 class SpatialAttention(nn.Module):
     heads: int
 
     @nn.compact
-    def __call__(self, y: Tokens, timeline: Timeline) -> Tokens:
-        qkv = dense(y, 3 * y.shape[-1], "qkv")
-        return dense(attend_in_space(qkv, self.heads), y.shape[-1], "out")
+    def __call__(self, stream: Stream, vectors: Vectors, timeline: Timeline) -> Stream:
+        layer = attention_layer(stream.h.shape[-1])
+        return ops.through_sublayer(stream, layer, vectors, heads=self.heads)
 
 
 class TemporalAttention(nn.Module):
     heads: int
 
     @nn.compact
-    def __call__(self, y: Tokens, timeline: Timeline) -> Tokens:
-        qkv = dense(y, 3 * y.shape[-1], "qkv")
-        return dense(attend_with_cache(self, qkv, self.heads, timeline.bias), y.shape[-1], "out")
+    def __call__(self, stream: Stream, vectors: Vectors, timeline: Timeline) -> Stream:
+        layer = attention_layer(stream.h.shape[-1])
+        return ops.through_sublayer(
+            stream, layer, vectors, timeline.bias, self.heads, cache_of(self)
+        )
 
 
 class Mlp(nn.Module):
     @nn.compact
-    def __call__(self, y: Tokens, timeline: Timeline) -> Tokens:
-        hidden = nn.gelu(dense(y, 4 * y.shape[-1], "widen"), approximate=True)
-        return dense(hidden, y.shape[-1], "narrow")
+    def __call__(self, stream: Stream, vectors: Vectors, timeline: Timeline) -> Stream:
+        width, widen, narrow = (
+            stream.h.shape[-1],
+            Projection(name="widen"),
+            Projection(name="narrow"),
+        )
+        layer = ops.Layer(*widen(width, 4 * width), *narrow(4 * width, width))
+        return ops.through_sublayer(stream, layer, vectors)
 
 
 class DiT(nn.Module):
@@ -72,18 +91,19 @@ class DiT(nn.Module):
         # One matmul gives every layer its shift, scale and gate, and the head its shift and scale.
         count = 9 * sizes.depth + 2
         modulation = dense(nn.silu(embedding), count * width, "modulation", ZEROS)
-        vectors = iter(jnp.split(modulation[:, :, None], count, axis=-1))
+        vectors = jnp.split(modulation, count, axis=-1)
 
         patches = rearrange(x, "b t (r i) (c j) rgb -> b t (r c) (i j rgb)", i=patch, j=patch)
         h = dense(patches, width, "patches") + grid_positions(rows, columns, width).astype(x.dtype)
+        stream = Stream(h, ops.modulate(h, *vectors[:2]))
         for block in range(sizes.depth):
             for layer in (
                 SpatialAttention(sizes.heads, name=f"space{block}"),
                 TemporalAttention(sizes.heads, name=f"time{block}"),
                 Mlp(name=f"mlp{block}"),
             ):
-                shift, scale, gate = next(vectors), next(vectors), next(vectors)
-                h += gate * layer(modulate(h, shift, scale), timeline)
+                stream = layer(stream, Vectors(*vectors[:5]), timeline)
+                vectors = vectors[3:]
 
-        h = dense(modulate(h, *vectors), patches.shape[-1], "head", ZEROS)
+        h = dense(stream.y, patches.shape[-1], "head", ZEROS)
         return rearrange(h, "b t (r c) (i j rgb) -> b t (r i) (c j) rgb", r=rows, i=patch, j=patch)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from cct_jax.errors import require
+from cct_jax.models import dispatch
 from cct_jax.models.attention import CACHE, timeline
 from cct_jax.models.config import PRECISIONS, ModelConfig
 from cct_jax.models.dit import DiT
@@ -30,6 +31,7 @@ class Network:
     precision: str = "float32"
     frame_skip: int = 1  # the number of actions that lead into a frame
     recency_bias: float = 0.0  # taken from a temporal logit for each frame of distance
+    plan: dispatch.Plan = dispatch.Plan()
 
     @property
     def module(self) -> nn.Module:
@@ -40,6 +42,14 @@ class Network:
         x = jnp.zeros((1, 1, self.config.stride, self.config.stride, 3))
         inputs = self._inputs(x, jnp.zeros((1, 1), int), None, None, cached=0)
         return self.module.init(key, *inputs, mutable=["params"])["params"]
+
+    def calls(self, batch: int, frames: int, size: int) -> list[dispatch.Nesting]:
+        """The ops that `denoise` runs on whole windows."""
+        x = jax.ShapeDtypeStruct((batch, frames, size, size, 3), jnp.float32)
+        levels = jax.ShapeDtypeStruct((batch, frames), jnp.int32)
+        return dispatch.calls_in(
+            self.denoise, jax.eval_shape(self.init, jax.random.key(0)), x, levels
+        )
 
     def cast(self, params: Params) -> Params:
         """Rounds the matrices as each call would, so that a sampling loop does it once."""
@@ -93,7 +103,8 @@ class Network:
     ) -> tuple[Video, Any]:
         inputs = self._inputs(x, levels, actions, valid, cached)
         # Accelerators round the operands of a float32 matmul unless told not to.
-        with jax.default_matmul_precision("highest" if self.precision == "float32" else "default"):
+        matmuls = "highest" if self.precision == "float32" else "default"
+        with jax.default_matmul_precision(matmuls), dispatch.following(self.plan):
             v, cache = self.module.apply(variables, *inputs, mutable=[CACHE] if fill else [])
         return v.astype(jnp.float32), cache
 

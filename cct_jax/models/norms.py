@@ -1,13 +1,23 @@
 """Normalisation, with statistics in float32."""
 
 import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from cct_jax.models.config import NORM_GROUPS
+from cct_jax.models.convolution import Features
+
+PerFrame = Float[Array, "batch time channels"]
+Terms = Callable[..., tuple[Array, Array]]
+# The sums over each frame's pixels of `terms(*features, *vectors)`
+SumOverPixels = Callable[[Terms, Sequence[Features], Sequence[PerFrame]], Sequence[PerFrame]]
+
+GROUP_EPS = 1e-6
 
 
 def layer_norm(
@@ -16,42 +26,90 @@ def layer_norm(
     return (jax.nn.standardize(x.astype(jnp.float32), epsilon=eps) * scale + shift).astype(x.dtype)
 
 
-class GroupNorm(nn.Module):
-    """GroupNorm, `* (1 + scale) + shift` if given, and SiLU.
+def sum_over_pixels(
+    terms: Terms, features: Sequence[Features], vectors: Sequence[PerFrame]
+) -> list[PerFrame]:
+    return [term.sum((2, 3)) for term in _at_pixels(terms, features, vectors)]
 
-    With `across_frames` the statistics are pooled over the window's valid frames, so that
-    later frames move earlier ones. This is the leak that the paper studies.
+
+def group_norm_silu(sums: SumOverPixels, across_frames: bool, x: Features, *rest: Any) -> Features:
+    """Reduces to per-channel moments first, so that pixels see one multiply-add.
+
+    `rest` is the last four arguments of `_slope_and_offset`.
     """
-
-    across_frames: bool
-
-    @nn.compact
-    def __call__(
-        self,
-        x: Float[Array, "batch time height width channels"],
-        valid: Bool[Array, " time"] | None,
-        modulation: Float[Array, "batch time 2*channels"] | None = None,
-    ) -> Float[Array, "batch time height width channels"]:
-        gain = self.param("scale", nn.initializers.ones, x.shape[-1:])
-        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        if modulation is not None:
-            scale, shift = jnp.split(modulation.astype(jnp.float32), 2, axis=-1)
-            gain, bias = gain * (1 + scale), bias * (1 + scale) + shift
-        return _group_norm_silu(self.across_frames, x, gain, bias, valid)
+    return _forward(sums, across_frames, x, *rest)[0]
 
 
-@functools.partial(jax.checkpoint, static_argnums=0)
-def _group_norm_silu(
-    across_frames: bool, x: Array, gain: Array, bias: Array, valid: Array | None
-) -> Array:
-    """Reduces to per-channel moments first, so that pixels see one multiply-add."""
-    batch, time, *_, channels = x.shape
-    wide = x.astype(jnp.float32)
-    moments = jnp.stack([wide.mean((2, 3)), jnp.square(wide).mean((2, 3))])
-    moments = moments.reshape(2, batch, time, NORM_GROUPS, -1).mean(-1)
-    if across_frames:
-        moments = moments.mean(2, keepdims=True, where=None if valid is None else valid[:, None])
-    mean, mean_square = jnp.repeat(moments, channels // NORM_GROUPS, axis=-1)
-    slope = gain * jax.lax.rsqrt(jnp.maximum(mean_square - jnp.square(mean), 0) + 1e-6)
-    offset = bias - mean * slope
-    return nn.silu(wide * slope[:, :, None, None] + offset[:, :, None, None]).astype(x.dtype)
+def _forward(sums: SumOverPixels, across_frames: bool, x: Features, *rest: Any) -> tuple:
+    moments = sums(lambda x: (x, x * x), [x], [])
+    # Without the barrier, XLA would work the two vectors out again at every pixel.
+    vectors = lax.optimization_barrier(_slope_and_offset(across_frames, x.shape, moments, *rest))
+    z = _at_pixels(lambda x, slope, offset: x * slope + offset, [x], vectors)
+    return (z * _sigmoid(z)).astype(x.dtype), (x, vectors, moments, rest)
+
+
+def _backward(sums: SumOverPixels, across_frames: bool, saved: tuple, d_out: Features) -> tuple:
+    """One pass for two sums and one for the result, where autodiff stores float32 pixels."""
+    # The barriers keep XLA from sharing work between passes, which it would do through memory.
+    (x, vectors, moments, (*learned, valid)), d_out = lax.optimization_barrier((saved, d_out))
+
+    def terms(x: Array, *others: Array) -> tuple[Array, Array]:
+        d_z = _through_silu(x, *others)
+        return d_z * x, d_z
+
+    affine = functools.partial(_slope_and_offset, across_frames, x.shape, valid=valid)
+    pull_back = jax.vjp(affine, moments, *learned)[1]
+    (d_sum, d_squares), *d_learned = pull_back(tuple(sums(terms, [x, d_out], vectors)))
+
+    def d_pixel(x: Array, d_out: Array, slope: Array, offset: Array, *line: Array) -> Array:
+        return _through_silu(x, d_out, slope, offset) * slope + line[0] + line[1] * x
+
+    last_pass = lax.optimization_barrier(([x, d_out], [*vectors, d_sum, 2 * d_squares]))
+    return _at_pixels(d_pixel, *last_pass).astype(x.dtype), *d_learned, None
+
+
+with_written_gradient = jax.custom_vjp(group_norm_silu, nondiff_argnums=(0, 1))
+with_written_gradient.defvjp(_forward, _backward)
+
+
+def _slope_and_offset(
+    across_frames: bool,
+    shape: tuple[int, ...],
+    sums: Sequence[PerFrame],
+    b_x: Float[Array, " channels"] | None,
+    gain: Float[Array, "*frames channels"],
+    bias: Float[Array, "*frames channels"],
+    valid: Bool[Array, " time"] | None,
+) -> tuple[PerFrame, PerFrame]:
+    """What turns a pixel into `GroupNorm(x + b_x) * gain + bias`, from the sums of x and x * x."""
+    batch, time, height, width, channels = shape
+    mean, square = (total / (height * width) for total in sums)
+    if b_x is not None:
+        mean, square = mean + b_x, square + b_x * (2 * mean + b_x)
+
+    def pooled(moment: PerFrame) -> PerFrame:
+        groups = moment.reshape(batch, time, NORM_GROUPS, channels // NORM_GROUPS)
+        where = None if valid is None else valid[:, None, None]
+        pool = groups.mean((1, 3) if across_frames else 3, keepdims=True, where=where)
+        return jnp.broadcast_to(pool, groups.shape).reshape(moment.shape)
+
+    mean, square = pooled(mean), pooled(square)
+    slope = gain * lax.rsqrt(jnp.maximum(square - mean * mean, 0) + GROUP_EPS)
+    return slope, bias - (mean if b_x is None else mean - b_x) * slope
+
+
+def _at_pixels(
+    function: Callable[..., Any], features: Sequence[Features], vectors: Sequence[PerFrame]
+) -> Any:
+    wide = [array.astype(jnp.float32) for array in features]
+    return function(*wide, *[vector[:, :, None, None] for vector in vectors])
+
+
+def _sigmoid(z: Array) -> Array:
+    return 0.5 + 0.5 * jnp.tanh(0.5 * z)  # one instruction on a GPU, and no division
+
+
+def _through_silu(x: Array, d_out: Array, slope: Array, offset: Array) -> Array:
+    z = x * slope + offset
+    sigmoid = _sigmoid(z)
+    return d_out * sigmoid * (1 + z * (1 - sigmoid))

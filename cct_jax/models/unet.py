@@ -1,14 +1,13 @@
 """Diffusion Forcing's video U-Net: convolutions within frames, attention across them."""
 
 import flax.linen as nn
-import jax.numpy as jnp
-from einops import repeat
 from jaxtyping import Array, Float, Int
 
 from cct_jax.models.attention import Timeline
 from cct_jax.models.config import ModelConfig
+from cct_jax.models.convolution import Features, join, upsample_and_convolve
 from cct_jax.models.embeddings import action_codes, sinusoids
-from cct_jax.models.unet_blocks import AttentionBlock, Features, ResidualBlock, conv, dense
+from cct_jax.models.unet_blocks import AttentionBlock, ResidualBlock, Weights, conv, dense
 
 
 class Stage(nn.Module):
@@ -69,12 +68,12 @@ class UNet(nn.Module):
         h = ResidualBlock(config, widths[-1], name="middle_block2")(h, embedding, timeline)
 
         for level in reversed(range(depth)):
-            h = jnp.concatenate([h, skips.pop()], axis=-1)
+            h = join(h, skips.pop())
             h = Stage(config, level, widths[level], name=f"up{level}")(h, embedding, timeline)
             if level > 0:
-                h = repeat(h, "b t y x c -> b t (y 2) (x 2) c")
-                h = conv(h, h.shape[-1], f"upsample{level}")
+                weights = Weights(name=f"upsample{level}")(3, 3, widths[level], widths[level])
+                h = upsample_and_convolve(h, *weights)
 
-        h = jnp.concatenate([h, skips.pop()], axis=-1)
-        h = ResidualBlock(config, width, name="head_block")(h, None, timeline)
-        return dense(h, x.shape[-1], "head")
+        h = join(h, skips.pop())
+        head = Weights(name="head")(width, x.shape[-1])
+        return ResidualBlock(config, width, name="head_block")(h, None, timeline, head)

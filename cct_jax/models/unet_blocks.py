@@ -1,5 +1,6 @@
 """The U-Net's residual and attention blocks, initialised as PyTorch initialises them."""
 
+import functools
 import math
 from typing import Literal
 
@@ -7,17 +8,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from cct_jax.models import attention
-from cct_jax.models.attention import Timeline
+from cct_jax.models import ops
+from cct_jax.models.attention import Timeline, cache_of
 from cct_jax.models.config import ModelConfig
-from cct_jax.models.kernels import tiling
-from cct_jax.models.norms import GroupNorm, layer_norm
-
-Features = Float[Array, "batch time height width channels"]
-
-NORM_EPS = 1e-5
+from cct_jax.models.convolution import Features, convolve
 
 
 def uniform(fan_in: int) -> nn.initializers.Initializer:
@@ -30,23 +26,47 @@ def uniform(fan_in: int) -> nn.initializers.Initializer:
     return initialize
 
 
+class Weights(nn.Module):
+    """The parameters of a dense layer or a convolution. Callers add the bias where it is free."""
+
+    @nn.compact
+    def __call__(self, *shape: int) -> tuple[Float[Array, "*inputs outputs"], ops.Vector]:
+        init = uniform(math.prod(shape[:-1]))
+        return self.param("kernel", init, shape), self.param("bias", init, shape[-1:])
+
+
 def dense(x: Array, features: int, name: str) -> Array:
-    init = uniform(x.shape[-1])
-    return nn.Dense(features, dtype=x.dtype, kernel_init=init, bias_init=init, name=name)(x)
+    return ops.project(x, *Weights(name=name)(x.shape[-1], features))
 
 
 def conv(x: Features, features: int, name: str, size: int = 3, stride: int = 1) -> Features:
-    init = uniform(x.shape[-1] * size**2)
-    return nn.Conv(
-        features,
-        (size, size),
-        stride,
-        padding=size // 2,  # not SAME, which pads one side only at stride 2
-        dtype=x.dtype,
-        kernel_init=init,
-        bias_init=init,
-        name=name,
-    )(x)
+    return convolve(x, *Weights(name=name)(size, size, x.shape[-1], features), stride)
+
+
+class GroupNorm(nn.Module):
+    """GroupNorm of `x + b_x`, `* (1 + scale) + shift` if given, and SiLU.
+
+    With `across_frames` the statistics are pooled over the window's valid frames, so that
+    later frames move earlier ones. This is the leak that the paper studies.
+    """
+
+    across_frames: bool
+
+    @nn.compact
+    def __call__(
+        self,
+        x: Features,
+        valid: Bool[Array, " time"] | None,
+        modulation: Float[Array, "batch time 2*channels"] | None = None,
+        b_x: ops.Vector | None = None,
+    ) -> Features:
+        gain = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        if modulation is not None:
+            scale, shift = jnp.split(modulation.astype(jnp.float32), 2, axis=-1)
+            gain, bias = gain * (1 + scale), bias * (1 + scale) + shift
+        valid = valid if self.across_frames else None
+        return ops.group_norm_silu(x, b_x, gain, bias, valid, across_frames=self.across_frames)
 
 
 class ResidualBlock(nn.Module):
@@ -55,17 +75,34 @@ class ResidualBlock(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Features, embedding: Float[Array, "batch time dim"] | None, timeline: Timeline
+        self,
+        x: Features,
+        embedding: Float[Array, "batch time dim"] | None,
+        timeline: Timeline,
+        head: tuple[ops.Matrix, ops.Vector] | None = None,
     ) -> Features:
-        across_frames = self.config.norm == "temporal"
+        """A `head` is a dense layer to apply last. It needs a block that changes the width."""
+        channels, features, across_frames = (
+            x.shape[-1],
+            self.features,
+            self.config.norm == "temporal",
+        )
         modulation = None
         if embedding is not None:
-            modulation = dense(nn.silu(embedding), 2 * self.features, "modulation")
-        h = GroupNorm(across_frames, name="norm1")(x, timeline.valid)
-        h = conv(h, self.features, "conv1")
-        h = GroupNorm(across_frames, name="norm2")(h, timeline.valid, modulation)
-        h = conv(h, self.features, "conv2")
-        return h + (x if x.shape[-1] == self.features else dense(x, self.features, "skip"))
+            modulation = dense(nn.silu(embedding), 2 * features, "modulation")
+        kernel, bias = Weights(name="conv1")(3, 3, channels, features)
+        h = convolve(GroupNorm(across_frames, name="norm1")(x, timeline.valid), kernel)
+        h = GroupNorm(across_frames, name="norm2")(h, timeline.valid, modulation, bias)
+
+        kernel, bias = Weights(name="conv2")(3, 3, features, features)
+        if channels == features:
+            return convolve(h, kernel, bias, residual=x)
+        w_skip, b_skip = Weights(name="skip")(channels, features)
+        bias += b_skip
+        if head:  # folded into the weights, so that the wide sum is never made
+            fold = functools.partial(jnp.einsum, "io,...i->...o", head[0], precision="highest")
+            kernel, w_skip, bias = fold(kernel), fold(w_skip), fold(bias) + head[1]
+        return convolve(h, kernel, bias, residual=ops.project(x, w_skip))
 
 
 class AttentionBlock(nn.Module):
@@ -78,33 +115,18 @@ class AttentionBlock(nn.Module):
     def __call__(self, x: Features, timeline: Timeline) -> Features:
         width, heads = x.shape[-1], self.config.unet.heads
         inner = heads * self.config.unet.head_dim
-        scale = self.param("norm_scale", nn.initializers.ones, (width,))
-        shift = self.param("norm_bias", nn.initializers.zeros, (width,))
-        w_qkv = self.param("qkv_kernel", uniform(width), (width, 3 * inner)).astype(x.dtype)
-        w_out = self.param("out_kernel", uniform(inner), (inner, width)).astype(x.dtype)
-        b_out = self.param("out_bias", uniform(inner), (width,)).astype(x.dtype)
-
-        tokens = x.reshape(*x.shape[:2], -1, width)
-        if tiles := self._fused_tiling(tokens):
-            from cct_jax.models.kernels.temporal import Parameters, temporal_block
-
-            params = Parameters(scale, shift, w_qkv, w_out, b_out)
-            return temporal_block(tiles, NORM_EPS, tokens, params, timeline.bias).reshape(x.shape)
-
-        y = layer_norm(tokens, scale, shift, NORM_EPS)
+        inputs = (
+            x.reshape(*x.shape[:2], -1, width),
+            self.param("norm_scale", nn.initializers.ones, (width,)),
+            self.param("norm_bias", nn.initializers.zeros, (width,)),
+            self.param("qkv_kernel", uniform(width), (width, 3 * inner)),
+            self.param("out_kernel", uniform(inner), (inner, width)),
+            self.param("out_bias", uniform(inner), (width,)),
+        )
         if self.kind == "linear":
-            update = attention.attend_linearly(y, w_qkv, w_out, heads)
+            tokens = ops.linear_block(*inputs, heads=heads)
         elif self.kind == "spatial":
-            update = attention.attend_in_space(y @ w_qkv, heads) @ w_out
+            tokens = ops.attention_block(*inputs, None, heads=heads)
         else:
-            update = attention.attend_with_cache(self, y @ w_qkv, heads, timeline.bias) @ w_out
-        return (tokens + update + b_out).reshape(x.shape)
-
-    def _fused_tiling(self, tokens: attention.Tokens) -> tiling.Tiling | None:
-        """How the fused kernel would run this call, or None where XLA must."""
-        cache = attention.CACHE
-        uses_cache = self.has_variable(cache, "past") or self.is_mutable_collection(cache)
-        if not self.config.fused_kernels or self.kind != "temporal" or uses_cache:
-            return None
-        tiles = tiling.on_this_device(tokens.shape, self.config.unet)
-        return None if tiles.obstacle(tokens.dtype) else tiles
+            tokens = ops.attention_block(*inputs, timeline.bias, heads=heads, cache=cache_of(self))
+        return tokens.reshape(x.shape)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from cct_jax import files, settings
+from cct_jax.formats import upgraded
 from cct_jax.models.config import ModelConfig
 from cct_jax.report import animation, leak, losses
 from cct_jax.report.figures import Panel, line_figure
@@ -80,7 +81,7 @@ def _add_probe(page: Page, probe: dict[str, Any]) -> None:
     page.section("Leak probe")
     step = "" if probe["step"] is None else f" of step {probe['step']:,}"
     page.text(f"The {probe['settings']['method']} probe, on {probe['weights']} weights{step}.")
-    model = architecture(settings.build(ModelConfig, probe["model"]))
+    model = architecture(settings.build(ModelConfig, upgraded(probe["model"])))
     leak.add_influence(page, "influence", "Influence", {model: probe})
     if not (test := probe["context_test"]):
         return

@@ -13,13 +13,14 @@ from cct_jax.config import RunConfig
 from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
 from cct_jax.diffusion.schedule import Schedule
+from cct_jax.formats import write_record
 from cct_jax.models.network import Network, Params
 from cct_jax.probes import context
 from cct_jax.probes.influence import influence_matrix, leak_summary, level_influence_matrix
 from cct_jax.probes.layers import leaking_layers
 from cct_jax.report import figures
 from cct_jax.run import Run, plain_network
-from cct_jax.workdir import Workdir, write_record
+from cct_jax.workdir import Workdir
 
 RECORD = "probe.json"
 
@@ -28,12 +29,14 @@ def write_probe(
     config: RunConfig, workdir: Workdir, run: Run | None, dataset: Dataset | None
 ) -> Path:
     """Without a `run`, probes the architecture on random weights. Returns the record's file."""
+    model = settings.as_dict(config.model)
+    del model["kernels"]
     record: dict[str, Any] = {
         "step": run.step if run else None,
         "weights": run.weights if run else "random",
         "checksum": run.checksum if run else None,
         "seed": config.seed,
-        "model": settings.as_dict(config.model),
+        "model": model | {"fused_kernels": False},  # whether any ran, as in a rollout's record
         "data": settings.as_dict(config.data),
         "source": dataset.fingerprint if dataset else None,
         "num_clips": config.rollout.num_clips,

@@ -13,11 +13,12 @@ from cct_jax import files, run_inputs, runtime, settings
 from cct_jax.config import RunConfig
 from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
+from cct_jax.formats import write_record
 from cct_jax.run import Run
-from cct_jax.sampling import ActionIds, Pixels, Sampler, chunk_generator
+from cct_jax.sampling import ActionIds, ChunkGenerator, Pixels, Sampler, chunk_generator
 from cct_jax.stages.preview import PREVIEW_CLIPS, write_preview
 from cct_jax.training import checkpoints
-from cct_jax.workdir import Workdir, write_record
+from cct_jax.workdir import Workdir
 
 RECORD = "rollout.json"  # written last, so it marks a finished folder
 
@@ -43,7 +44,8 @@ def write_rollouts(run: Run, workdir: Workdir, dataset: Dataset | None) -> Path:
     def read(rows: range) -> tuple[Pixels, ActionIds | None]:
         return held_out_clips(config, dataset, rows) if dataset else (footage, None)
 
-    record = _describe(run, source, count)
+    sampler = Sampler(config, run.params, -(-count // jax.process_count()), workdir=workdir)
+    record = _describe(run, sampler.generator, source, count)
     name = (
         f"step{run.step}-{rollout.protocol}-{rollout.solver}{rollout.steps}-{files.digest(record)}"
     )
@@ -54,7 +56,7 @@ def write_rollouts(run: Run, workdir: Workdir, dataset: Dataset | None) -> Path:
         return folder
 
     checkpoints.keep(workdir, run.step)
-    _roll_out_share(run, folder, count, read)
+    _roll_out_share(run, sampler, folder, count, read)
     runtime.wait_for_peers("rollout written")
     if runtime.is_lead():
         real_clips, generated_clips = (
@@ -62,7 +64,7 @@ def write_rollouts(run: Run, workdir: Workdir, dataset: Dataset | None) -> Path:
             for kind in ("real", "generated")
         )
         write_preview(folder, real_clips, generated_clips, config.data.context)
-        calls = chunk_generator(config).window.network_calls
+        calls = sampler.generator.window.network_calls
         plain = chunk_generator(settings.replace(config, {"rollout.refine_passes": 0})).window
         record |= {
             "name": name,
@@ -76,12 +78,15 @@ def write_rollouts(run: Run, workdir: Workdir, dataset: Dataset | None) -> Path:
 
 
 def _roll_out_share(
-    run: Run, folder: Path, count: int, read: Callable[[range], tuple[Pixels, ActionIds | None]]
+    run: Run,
+    sampler: Sampler,
+    folder: Path,
+    count: int,
+    read: Callable[[range], tuple[Pixels, ActionIds | None]],
 ) -> None:
     """This process's clips, but for the batches that an earlier attempt finished."""
     rollout, process, processes = run.config.rollout, jax.process_index(), jax.process_count()
     share = range(count * process // processes, count * (process + 1) // processes)
-    sampler = Sampler(run.config, run.params, max(len(share), 1))
     batches = [share[i : i + sampler.batch_size] for i in range(0, len(share), sampler.batch_size)]
     done = set(folder.glob("generated/*.npy"))
     batches = [rows for rows in batches if {clip_path(folder, "generated", i) for i in rows} - done]
@@ -101,9 +106,9 @@ def _roll_out_share(
                 _save(clip_path(folder, "generated", index), generated)
 
 
-def _describe(run: Run, source: str, count: int) -> dict[str, Any]:
+def _describe(run: Run, generator: ChunkGenerator, source: str, count: int) -> dict[str, Any]:
     """Everything that the frames depend on, with each "auto" as it was resolved."""
-    generator, data = chunk_generator(run.config), run.config.data
+    data = run.config.data
     chosen = settings.as_dict(run.config.rollout) | {
         "num_clips": count,
         "precision": generator.network.precision,
@@ -120,7 +125,7 @@ def _describe(run: Run, source: str, count: int) -> dict[str, Any]:
             key: getattr(data, key)
             for key in ("name", "resolution", "frame_skip", "window", "context")
         },
-        "fused_kernels": run.config.model.fused_kernels,
+        "fused_kernels": bool(generator.network.plan.approved),
         "settings": chosen,
     }
 

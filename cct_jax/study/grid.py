@@ -65,9 +65,18 @@ class Cell:
     @cached_property
     def key(self) -> str:
         """Equal for two cells exactly when they give the same scores."""
+        return self._key_with(self.config.model.kernels)
+
+    @property
+    def keys_in_version_1(self) -> list[str]:
+        """Where that format kept the scores that this cell may have, the closest first."""
+        fused = (True, False) if self.config.model.kernels == "auto" else (False,)
+        return [self._key_with(flag) for flag in fused]
+
+    def _key_with(self, kernels: str | bool) -> str:
         config = self.config
         sampling = [settings.as_dict(section) for section in (config.rollout, config.eval)]
-        return files.digest([self.run, config.train.steps, config.model.fused_kernels, sampling])
+        return files.digest([self.run, config.train.steps, kernels, sampling])
 
 
 def describe(setting: Setting, otherwise: str = "all") -> str:

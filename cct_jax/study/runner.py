@@ -5,12 +5,13 @@ from pathlib import Path
 from cct_jax import settings
 from cct_jax.config import RunConfig
 from cct_jax.errors import CctError, require, require_choice
+from cct_jax.formats import write_record
 from cct_jax.report.folder import require_free_for
 from cct_jax.study import grid
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.launchers import LAUNCHERS
 from cct_jax.study.tasks import Task, tasks_of, write_job
-from cct_jax.workdir import Workdir, write_record
+from cct_jax.workdir import Workdir
 
 
 def run_study(base: RunConfig, study: StudyConfig, workdir: Path, dry_run: bool = False) -> None:

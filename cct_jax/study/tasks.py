@@ -13,8 +13,9 @@ from typing import Any
 
 from cct_jax import files, settings
 from cct_jax.config import RunConfig
+from cct_jax.formats import require_known_format, upgraded, write_record
 from cct_jax.study.grid import Cell, group_by
-from cct_jax.workdir import Workdir, require_known_format, write_record
+from cct_jax.workdir import Workdir
 
 # The pipeline's modes for a task, by the result that they give.
 MODES = {"scores": ("train", "evaluate"), "probe": ("train", "probe")}
@@ -36,10 +37,11 @@ class Task:
 
     @property
     def record_file(self) -> Path:
-        key = self.cell.key
+        keys = [self.cell.key, *self.cell.keys_in_version_1]
         if self.result == "probe":
-            key = files.digest([key, settings.as_dict(self.cell.config.probe)])
-        return self.root / "cells" / f"{key}.json"
+            keys = [files.digest([key, settings.as_dict(self.cell.config.probe)]) for key in keys]
+        paths = [self.root / "cells" / f"{key}.json" for key in keys]
+        return next(filter(Path.exists, paths), paths[0])
 
     def record(self) -> dict[str, Any]:
         if not self.record_file.exists():
@@ -89,7 +91,7 @@ def read_job(path: Path) -> list[Task]:
     job = files.read_json(path)
     require_known_format(job, path)
     return [
-        Task(path.parent.parent, Cell(settings.build(RunConfig, values)), result)
+        Task(path.parent.parent, Cell(settings.build(RunConfig, upgraded(values))), result)
         for values, result in job["tasks"]
     ]
 

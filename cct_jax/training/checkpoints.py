@@ -18,7 +18,8 @@ import numpy as np
 
 from cct_jax import files
 from cct_jax.errors import CctError, InputError, require
-from cct_jax.workdir import Workdir, require_known_format, write_record
+from cct_jax.formats import require_known_format, write_record
+from cct_jax.workdir import Workdir
 
 
 class Checkpoint(NamedTuple):

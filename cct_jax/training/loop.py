@@ -14,9 +14,9 @@ from cct_jax.data.datasets import Dataset
 from cct_jax.errors import require
 from cct_jax.training import checkpoints, feed
 from cct_jax.training.recorder import Recorder
-from cct_jax.training.start import starting_items
+from cct_jax.training.start import starting_items, stepper_with_kernels
 from cct_jax.training.state import from_items
-from cct_jax.training.step import make_stepper, on_devices, parallel_steps
+from cct_jax.training.step import on_devices, parallel_steps
 from cct_jax.workdir import Workdir
 
 MEMORY_ADVICE = (
@@ -48,7 +48,7 @@ def train(config: RunConfig, workdir: Workdir, dataset: Dataset) -> None:
     )
 
     state = on_devices(from_items(items, config.train))
-    train_step, held_out_step = parallel_steps(make_stepper(config))
+    train_step, held_out_step = parallel_steps(stepper_with_kernels(config, workdir))
     flags = (config.scheme.clean_prefix, config.scheme.mask_prefix_loss)
     seed, stops = feed.seed_and_stops(config.seed)
     held_out = feed.held_out_shards(config, dataset)

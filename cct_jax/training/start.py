@@ -1,18 +1,20 @@
 """What must hold before training, and the state that it starts from."""
 
+import functools
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
 
-from cct_jax import runtime
+from cct_jax import kernel_choice, runtime
 from cct_jax.config import RunConfig
 from cct_jax.data.datasets import Dataset
 from cct_jax.errors import require
 from cct_jax.training import checkpoints
 from cct_jax.training.state import fresh_items
-from cct_jax.training.step import INIT, make_stepper, stream_key
+from cct_jax.training.step import INIT, Stepper, make_stepper, stream_key
 from cct_jax.workdir import NETWORK_KEYS, Workdir
 
 
@@ -38,6 +40,15 @@ def require_source_fits(config: RunConfig) -> None:
     changes = source.differences(config, NETWORK_KEYS + action_layer)
     require(source.checkpoint_steps(), f"train.init_from={source.root} has no checkpoint")
     require(not changes, f"train.init_from={source.root} holds another model: {changes}")
+
+
+def stepper_with_kernels(config: RunConfig, workdir: Workdir | None = None) -> Stepper:
+    stepper, data = make_stepper(config), config.data
+    clips = config.train.batch_size // (jax.device_count() * config.train.accumulation)
+    calls = functools.partial(stepper.network.calls, clips, data.window, data.resolution)
+    network, summary = kernel_choice.choose(stepper.network, calls, workdir)
+    runtime.say(f"Kernels for training: {summary}")
+    return replace(stepper, network=network)
 
 
 def starting_items(config: RunConfig, workdir: Workdir, dataset: Dataset) -> dict[str, Any]:

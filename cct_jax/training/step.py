@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, UInt8
 from cct_jax.config import RunConfig
 from cct_jax.diffusion.objective import Objective
 from cct_jax.diffusion.schedule import Schedule, to_signed
+from cct_jax.models.dispatch import Plan
 from cct_jax.models.network import Network, Params
 from cct_jax.training.config import TrainConfig
 from cct_jax.training.state import TrainState, make_optimizer
@@ -148,7 +149,7 @@ def _mean_over_parts(function: Any, shard: Shard) -> Any:
 def make_stepper(config: RunConfig) -> Stepper:
     data = config.data
     return Stepper(
-        Network(config.model, config.train.precision, data.frame_skip),
+        Network(config.model, config.train.precision, data.frame_skip, plan=Plan(gradients=True)),
         Objective(
             Schedule(config.diffusion), data.context, config.scheme.weighting, data.frame_skip
         ),

@@ -4,11 +4,11 @@ import numpy as np
 
 from cct_jax import files, settings
 from cct_jax.config import RunConfig
+from cct_jax.formats import write_record
 from cct_jax.metrics.features import Features, Span, segments
 from cct_jax.study import grid
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import tasks_of
-from cct_jax.workdir import write_record
 
 
 def make_base(**changes):

@@ -24,7 +24,6 @@ from cct_jax import runtime, settings
 from cct_jax.config import RunConfig
 from cct_jax.isolation import take_turn
 from cct_jax.models.config import PRECISIONS
-from cct_jax.models.kernels import tiling
 from cct_jax.models.network import Network
 
 SAMPLES = 5
@@ -124,7 +123,7 @@ def _processor() -> str:
 
 def forward_flops(config: RunConfig) -> int:
     """The matmuls and convolutions of one plain pass over a batch of whole windows."""
-    network = Network(settings.replace(config.model, {"fused_kernels": False}))
+    network = Network(config.model)
     frames, size = (config.train.batch_size, config.data.window), config.data.resolution
     traced = jax.make_jaxpr(network.denoise)(
         jax.eval_shape(network.init, jax.random.key(0)),

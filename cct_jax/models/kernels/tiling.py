@@ -1,111 +1,85 @@
-"""How the temporal block is cut into tiles, and whether its kernels can run on them."""
+"""How tokens shaped [batch, time, pixels, features] are cut into tiles, and copied in and out."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax.typing import DTypeLike
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as gpu
+from jaxtyping import Array, Float
 
-from cct_jax.models.config import UNetConfig
-
-OLDEST_JAX = (0, 11, 2)  # earlier versions cannot concatenate registers
-ROWS = 64  # of one tensor-core matmul
-
-# Hopper's shared memory, in bytes.
-SHARED_PER_MULTIPROCESSOR = 228 * 1024
-RESERVED_PER_BLOCK = 1024  # by the driver
-REDUCTION_SCRATCH = 2048
-ALIGNMENT = 1024  # of each buffer, and of the barriers
-
-MAX_WIDTH = 96  # past this, the backward kernel outgrows a thread's 255 registers
-MAX_RESIDENT = 2  # blocks of 128 such threads fill a multiprocessor's registers
-
-Buffers = dict[str, jax.ShapeDtypeStruct]  # the arrays in a block's shared memory
+from cct_jax.models.attention import Tokens
+from cct_jax.models.dispatch import need
+from cct_jax.models.kernels.tiles import BF16, F32, ROWS, Ref, span
 
 
-def _bf16(*shape: int) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape, jnp.bfloat16)
+class Tiling(NamedTuple):
+    """A tile is consecutive tokens, or if `temporal`, every frame of a few pixels in turn."""
 
-
-def hopper_multiprocessors() -> int:
-    """The default device's count, or 0 unless it is an H100, H200 or GH200."""
-    device = jax.local_devices()[0]
-    return device.core_count if getattr(device, "compute_capability", None) == "9.0" else 0
-
-
-def shared_bytes(buffers: Buffers) -> int:
-    sizes = [buffer.size * buffer.dtype.itemsize for buffer in buffers.values()]
-    return sum(-(-size // ALIGNMENT) * ALIGNMENT for size in sizes) + REDUCTION_SCRATCH + ALIGNMENT
-
-
-def resident_blocks(buffers: Buffers) -> int:
-    """How many blocks run at once on a multiprocessor; 0 if even one would overflow it."""
-    fitting = SHARED_PER_MULTIPROCESSOR // (shared_bytes(buffers) + RESERVED_PER_BLOCK)
-    return min(fitting, MAX_RESIDENT)
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """A tile is ROWS tokens: every frame of a few neighbouring pixels, one pixel after another."""
-
+    temporal: bool
     batch: int
     frames: int
     pixels: int
-    width: int
-    heads: int
-    head_dim: int
-    multiprocessors: int
 
-    @property
-    def pixels_per_tile(self) -> int:
-        return ROWS // self.frames
+    @classmethod
+    def of(cls, x: Tokens, temporal: bool = False) -> "Tiling":
+        tiling = cls(temporal, *x.shape[:3])
+        if temporal:
+            need(tiling.frames in (8, 16, 32, 64), "a window of 8, 16, 32 or 64")
+        tokens = tiling.frames * tiling.pixels * (1 if temporal else tiling.batch)
+        need(tokens % ROWS == 0, f"whole tiles of {ROWS} tokens")
+        return tiling
 
     @property
     def tiles(self) -> int:
-        return self.batch * self.pixels // self.pixels_per_tile
-
-    def blocks(self, buffers: Buffers) -> int:
-        """The grid. Its blocks all run at once, keep the weights and loop over tiles."""
-        return min(self.tiles, self.multiprocessors * resident_blocks(buffers))
+        return self.batch * self.frames * self.pixels // ROWS
 
     @property
-    def forward_buffers(self) -> Buffers:
-        return {
-            "w_qkv": _bf16(self.heads, self.width, 3 * self.head_dim),
-            "w_out": _bf16(self.heads, self.head_dim, self.width),
-            "x": _bf16(ROWS, self.width),
-            "qkv": _bf16(ROWS, 3 * self.head_dim),
-            "result": _bf16(ROWS, self.width),
-        }
+    def copies(self) -> int:
+        """The copies that move one tile, and so the arrivals at a barrier that awaits it."""
+        return ROWS // self.frames if self.temporal else 1
 
-    @property
-    def backward_buffers(self) -> Buffers:
-        return self.forward_buffers | {
-            "y": _bf16(ROWS, self.width),
-            "d_out": _bf16(ROWS, self.width),
-            "mixed": _bf16(ROWS, self.head_dim),
-            "weights": _bf16(ROWS, ROWS),
-            "d_logits": _bf16(ROWS, ROWS),
-            "sums": jax.ShapeDtypeStruct((3, self.width), jnp.float32),
-        }
+    def view(self, x: Tokens) -> Array:
+        """`x` as kernels index it. No data moves."""
+        return x.reshape(self.result(x.shape[-1]).shape)
 
-    def obstacle(self, dtype: DTypeLike) -> str | None:
-        """Why XLA must run this block, or None if the kernels can."""
-        needs = {
-            "a Hopper GPU": self.multiprocessors > 0,
-            f"jax {'.'.join(map(str, OLDEST_JAX))} or later": jax.__version_info__ >= OLDEST_JAX,
-            "bf16": dtype == jnp.bfloat16,
-            "a window of 8, 16, 32 or 64": self.frames in (8, 16, 32, 64),
-            "whole tiles": self.frames * self.pixels % ROWS == 0,
-            "heads of 32": self.head_dim == 32,
-            "a width that is a multiple of 16": self.width % 16 == 0,
-            "more shared memory": resident_blocks(self.backward_buffers) > 0,
-            "more registers": self.width <= MAX_WIDTH,
-        }
-        return next((f"the kernel needs {need}" for need, met in needs.items() if not met), None)
+    def result(self, features: int) -> jax.ShapeDtypeStruct:
+        by_frame = (self.batch, self.frames, self.pixels * features)
+        return jax.ShapeDtypeStruct(
+            by_frame if self.temporal else (self.tiles * ROWS, features), BF16
+        )
 
+    def tokens(self, view: Array) -> Tokens:
+        return view.reshape(self.batch, self.frames, self.pixels, -1)
 
-def on_this_device(shape: tuple[int, ...], sizes: UNetConfig) -> Tiling:
-    batch, frames, pixels, width = shape
-    multiprocessors = hopper_multiprocessors()
-    return Tiling(batch, frames, pixels, width, sizes.heads, sizes.head_dim, multiprocessors)
+    def summed_outer(self, left: Array, right: Array) -> Float[Array, "left right"]:
+        """A matrix's gradient, by XLA: the sum over tokens of the outer product of two views."""
+        left, right = (side.reshape(self.tiles * ROWS, -1) for side in (left, right))
+        return lax.dot_general(left, right, (((0,), (0,)), ((), ())), preferred_element_type=F32)
+
+    def fetch(
+        self, tile: Array, view: Ref, buffer: Ref, ready: Ref, column: Array | int = 0
+    ) -> None:
+        for in_view, in_buffer in self._places(tile, view, buffer, column):
+            gpu.copy_gmem_to_smem(in_view, in_buffer, ready)
+
+    def send(self, tile: Array, buffer: Ref, view: Ref, column: Array | int = 0) -> None:
+        for in_view, in_buffer in self._places(tile, view, buffer, column):
+            gpu.copy_smem_to_gmem(in_buffer, in_view)
+
+    def _places(
+        self, tile: Array, view: Ref, buffer: Ref, column: Array | int
+    ) -> list[tuple[Ref, Ref]]:
+        """The copy engine gathers a pixel's frames, so the video is never transposed."""
+        columns = buffer.shape[1]
+        if not self.temporal:
+            return [(view.at[span(tile, ROWS), pl.ds(column, columns)], buffer)]
+        features, first = view.shape[2] // self.pixels, tile * self.copies
+        clip, pixel = lax.div(first, self.pixels), lax.rem(first, self.pixels)
+        return [
+            (
+                view.at[clip, :, pl.ds((pixel + i) * features + column, columns)],
+                buffer.at[span(i, self.frames)],
+            )
+            for i in range(self.copies)
+        ]

@@ -1,0 +1,68 @@
+"""Convolutions within frames."""
+
+import jax
+import jax.numpy as jnp
+from einops import rearrange
+from jax import lax
+from jaxtyping import Array, Float
+
+from cct_jax.models import dispatch
+
+Features = Float[Array, "batch time height width channels"]
+Images = Float[Array, "frames height width channels"]
+Kernel = Float[Array, "rows columns inputs outputs"]
+
+
+def convolve(
+    x: Features,
+    kernel: Kernel,
+    bias: Float[Array, " outputs"] | None = None,
+    stride: int = 1,
+    residual: Features | None = None,
+) -> Features:
+    """Padded by half the kernel on every side. SAME would pad one side only at stride 2."""
+    out = _convolve(lax.collapse(x, 0, 2), kernel.astype(x.dtype), stride)
+    # With no reshape in between, cuDNN does both sums as it writes the result.
+    if bias is not None:
+        out += bias.astype(x.dtype)
+    if residual is not None:
+        out += lax.collapse(residual, 0, 2)
+    return out.reshape(*x.shape[:2], *out.shape[1:])
+
+
+def upsample_and_convolve(x: Features, kernel: Kernel, bias: Float[Array, " outputs"]) -> Features:
+    """Doubles each pixel both ways and applies a 3x3 `kernel`, in 4/9 of the arithmetic.
+
+    Each of the four pixels that one pixel becomes sees only 2x2 pixels of `x`.
+    """
+
+    def merged(taps: Array, axis: int) -> list[Array]:
+        before, own, after = jnp.unstack(taps, axis=axis)
+        return [jnp.stack(pair, axis) for pair in ((before, own + after), (before + own, after))]
+
+    kernels = [both for rows in merged(kernel.astype(jnp.float32), 0) for both in merged(rows, 1)]
+    wide = convolve(x, jnp.concatenate(kernels, axis=-1), jnp.tile(bias, 4))
+    height, width = x.shape[2:4]
+    corners = [
+        corner[:, :, i // 2 : height + i // 2, i % 2 : width + i % 2]
+        for i, corner in enumerate(jnp.split(wide, 4, axis=-1))
+    ]
+    return rearrange(corners, "(i j) b t y x c -> b t (y i) (x j) c", i=2)
+
+
+def join(first: Features, second: Features) -> Features:
+    """Side by side, along the channels."""
+    parts = _together((first, second)) if dispatch.for_training() else (first, second)
+    return jnp.concatenate(parts, axis=-1)
+
+
+# The identity. It makes XLA work out the parts' gradients in one pass, and not in one pass each.
+_together = jax.custom_vjp(lambda parts: parts)
+_together.defvjp(lambda parts: (parts, None), lambda _, grads: (lax.optimization_barrier(grads),))
+
+
+def _convolve(images: Images, kernel: Kernel, stride: int) -> Images:
+    padding = [(size // 2, size // 2) for size in kernel.shape[:2]]
+    return lax.conv_general_dilated(
+        images, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
