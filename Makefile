@@ -14,11 +14,8 @@ PYTEST = NPROC=2 $(BIN)/pytest -n 2 --dist loadfile
 
 .PHONY: demo install test test-slow lint
 
-# XLA on a CPU frees its scratch memory after every step. This makes glibc keep it, for a quarter less time.
-KEEP_MEMORY = MALLOC_ARENA_MAX=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000
-
 demo: install
-	$(KEEP_MEMORY) $(BIN)/python -m cct_jax.main --config=configs/quickstart.py
+	$(BIN)/python -m cct_jax.main --config=configs/quickstart.py
 
 install: $(VENV)/installed
 

@@ -59,22 +59,22 @@ def choose(
     With a `workdir`, every process of the run must call this, and all choose alike.
     """
     card = find_card()
-    lacking = _lacking(network, card)
+    unmet = lacking(network)
     shared = workdir is not None and jax.process_count() > 1
-    nestings = calls_of() if shared or not lacking else []
-    verdicts: Verdicts = {nesting[-1].key: lacking for nesting in nestings}
-    if card and not lacking:
+    nestings = calls_of() if shared or not unmet else []
+    verdicts: Verdicts = {nesting[-1].key: unmet for nesting in nestings}
+    if card and not unmet:
         kept = _read(workdir.kernels_file).get(_setup(card), {}) if workdir else {}
         verdicts = _decide(nestings, card, kept)
     if shared:
         verdicts = agreed(runtime.gather(verdicts))
-    if card and not lacking and workdir and runtime.is_lead():
+    if card and not unmet and workdir and runtime.is_lead():
         _add(workdir.kernels_file, card, verdicts)
 
     reached = [call for call in _reached(nestings, verdicts) if call.key in verdicts]
     approved = frozenset(call for call in reached if not verdicts[call.key])
     plan = dataclasses.replace(network.plan, card=card if approved else None, approved=approved)
-    summary = f"none; {lacking}" if lacking else _summary(reached, verdicts)
+    summary = f"none; {unmet}" if unmet else _summary(reached, verdicts)
     return dataclasses.replace(network, plan=plan), summary
 
 
@@ -87,10 +87,11 @@ def agreed(of_each_host: list[Verdicts]) -> Verdicts:
     return {key: next(filter(None, reasons[key]), None) for key in sorted(reasons)}
 
 
-def _lacking(network: Network, card: Card | None) -> str | None:
+def lacking(network: Network) -> str | None:
+    """Why this network can use no kernel at all here."""
     needs = {
         "model.kernels is off": network.config.kernels == "auto",
-        "they need a Hopper GPU": card,
+        "they need a Hopper GPU": find_card(),
         f"they need jax {_dotted(OLDEST_JAX)} or later": jax.__version_info__ >= OLDEST_JAX,
         "they need bf16": network.precision == "bf16",
     }

@@ -93,8 +93,9 @@ def _run(flags: argparse.Namespace, values: dict[str, Any], workdir: Path) -> No
     if flags.distributed or flags.coordinator:
         jax.distributed.initialize(*by_hand)
 
-    from cct_jax import pipeline
+    from cct_jax import pipeline, runtime
 
+    runtime.keep_freed_memory()
     pipeline.run(config, workdir, [flags.mode] if flags.mode else pipeline.MODES)
 
 

@@ -1,8 +1,10 @@
 """The process's devices and peers."""
 
 import contextlib
+import ctypes
 import json
 import os
+import platform
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +16,7 @@ from cct_jax import files
 from cct_jax.errors import CctError
 
 DETERMINISTIC_FLAG = "--xla_gpu_deterministic_ops=true"
+KEEP_MEMORY = {-1: -1, -4: 0}  # for mallopt: M_TRIM_THRESHOLD is never, and M_MMAP_MAX is none
 
 
 def use_compilation_cache() -> None:
@@ -24,6 +27,18 @@ def use_compilation_cache() -> None:
 def ask_for_determinism() -> None:
     """XLA reads its flags once, so this must come before JAX's first use of a device."""
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {DETERMINISTIC_FLAG}".strip()
+
+
+def keep_freed_memory() -> None:
+    """XLA on a CPU frees its scratch memory after every step, and faults it in again at the next.
+
+    This makes glibc keep it, for the whole process, so it is for commands and not for imports.
+    It must come before JAX's first use of a device.
+    """
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # only the main thread's heap is kept
+    if platform.libc_ver()[0] == "glibc" and jax.default_backend() == "cpu":
+        for option, value in KEEP_MEMORY.items():
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def is_lead() -> bool:

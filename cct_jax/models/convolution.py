@@ -1,5 +1,7 @@
 """Convolutions within frames."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from einops import rearrange
@@ -21,7 +23,8 @@ def convolve(
     residual: Features | None = None,
 ) -> Features:
     """Padded by half the kernel on every side. SAME would pad one side only at stride 2."""
-    out = _convolve(lax.collapse(x, 0, 2), kernel.astype(x.dtype), stride)
+    function = _with_written_gradient if dispatch.for_training() else _convolve
+    out = function(lax.collapse(x, 0, 2), kernel.astype(x.dtype), stride)
     # With no reshape in between, cuDNN does both sums as it writes the result.
     if bias is not None:
         out += bias.astype(x.dtype)
@@ -66,3 +69,30 @@ def _convolve(images: Images, kernel: Kernel, stride: int) -> Images:
     return lax.conv_general_dilated(
         images, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
     )
+
+
+def _backward(stride: int, saved: tuple[Images, Kernel], d_out: Images) -> tuple[Images, Kernel]:
+    images, kernel = saved
+    d_images, d_kernel = jax.vjp(lambda *both: _convolve(*both, stride), images, kernel)[1](d_out)
+    if stride > 1 or len(kernel) > 3:
+        return d_images, d_kernel
+    by_matmul = functools.partial(_kernel_gradient, images, d_out, len(kernel))
+    return d_images, lax.platform_dependent(cpu=by_matmul, default=lambda: d_kernel)
+
+
+_with_written_gradient = jax.custom_vjp(_convolve, nondiff_argnums=(2,))
+_with_written_gradient.defvjp(lambda *inputs: (_convolve(*inputs), inputs[:2]), _backward)
+
+
+def _kernel_gradient(images: Images, d_out: Images, size: int) -> Kernel:
+    """As one matmul, which a CPU does in about half the time of XLA's convolution.
+
+    Shifting one side along rows and the other along columns gives every tap from few copies.
+    """
+    height, width, before = images.shape[1], d_out.shape[2], size // 2
+    images = jnp.pad(images, [(0, 0), (0, 0), (before, before), (0, 0)])
+    d_out = jnp.pad(d_out, [(0, 0), (size - 1 - before,) * 2, (0, 0), (0, 0)])
+    by_column = jnp.concatenate([images[:, :, j : j + width] for j in range(size)], axis=-1)
+    by_row = jnp.concatenate([d_out[:, i : i + height] for i in reversed(range(size))], axis=-1)
+    taps = lax.collapse(by_column, 0, 3).T @ lax.collapse(by_row, 0, 3)
+    return rearrange(taps, "(j c) (i o) -> i j c o", i=size, j=size)

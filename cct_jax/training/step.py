@@ -83,15 +83,15 @@ class Stepper:
         key = jax.random.fold_in(stream_key(seed, TRAIN), state.step)
         flags = (clean_prefix, mask_prefix_loss)
 
+        scale = state.loss_scale if self.config.precision == "fp16" else 1.0  # XLA drops a 1
+
         def scaled_loss(params: Params, part: Shard) -> Array:
-            return state.loss_scale * self.loss(
-                params, part, key, flags, self.config.action_dropout
-            )
+            return scale * self.loss(params, part, key, flags, self.config.action_dropout)
 
         scaled = _mean_over_parts(
             lambda part: jax.value_and_grad(scaled_loss)(state.params, part), shard
         )
-        loss, grads = jax.tree.map(lambda value: value / state.loss_scale, scaled)
+        loss, grads = jax.tree.map(lambda value: value / scale, scaled)
         grad_norm = optax.tree.norm(grads)
         state = self._update(state, grads, jnp.isfinite(loss) & jnp.isfinite(grad_norm))
         stop = jax.lax.pmax(stop.astype(jnp.int32), AXIS) > 0
@@ -138,12 +138,17 @@ def _mean_over_parts(function: Any, shard: Shard) -> Any:
     """The mean of `function` over a shard's parts and over the devices."""
     parts, first = len(shard.rows), jax.tree.map(lambda field: field[0], shard)
     if parts == 1:
-        return jax.lax.pmean(function(first), AXIS)
+        return _mean_over_devices(function(first))
     zeros = optax.tree.zeros_like(jax.eval_shape(function, first))
     total, _ = jax.lax.scan(
         lambda so_far, part: (optax.tree.add(so_far, function(part)), None), zeros, shard
     )
-    return jax.lax.pmean(optax.tree.scale(1 / parts, total), AXIS)
+    return _mean_over_devices(optax.tree.scale(1 / parts, total))
+
+
+def _mean_over_devices(tree: Any) -> Any:
+    """On one device, XLA would still copy every gradient."""
+    return tree if jax.lax.axis_size(AXIS) == 1 else jax.lax.pmean(tree, AXIS)
 
 
 def make_stepper(config: RunConfig) -> Stepper:

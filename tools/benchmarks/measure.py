@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from cct_jax import runtime, settings
+from cct_jax import kernel_choice, runtime, settings
 from cct_jax.config import RunConfig
 from cct_jax.isolation import take_turn
 from cct_jax.models.config import PRECISIONS
@@ -75,6 +75,7 @@ class Bench:
 def run(case: Case, config: RunConfig, seconds: float) -> Figures:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # a case may start a program of its own
     runtime.use_compilation_cache()
+    runtime.keep_freed_memory()  # as `cct` does, and for PyTorch too
     config = settings.replace(config, case.changes)
     config = settings.replace(config, {"rollout.batch_size": config.train.batch_size})
     function = pkgutil.resolve_name(f"{__package__}.{case.function}")
@@ -100,7 +101,6 @@ def hardware(config: RunConfig) -> dict[str, Any]:
     square = jax.random.normal(jax.random.key(0), (size, size), PRECISIONS[precision])
     multiply = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
     best = min(Bench(config, 1.0, Path()).time(lambda: multiply(square))["samples"])
-    tokens = (1, config.data.window, config.data.resolution**2, config.model.unet.width)
     installed = {package.name: package.version for package in importlib.metadata.distributions()}
     return {
         "device": device.device_kind,
@@ -109,7 +109,7 @@ def hardware(config: RunConfig) -> dict[str, Any]:
         "cores": os.cpu_count(),
         "precision": precision,
         "peak_flops": 2 * size**3 / best,
-        "kernel_obstacle": tiling.on_this_device(tokens, config.model.unet).obstacle(square.dtype),
+        "kernel_obstacle": kernel_choice.lacking(Network(config.model, precision)),
         "versions": {name: installed[name] for name in ("jax", "torch") if name in installed},
     }
 

@@ -16,8 +16,9 @@ from cct_jax.probes.influence import influence_matrix
 from cct_jax.run import Run, plain_network
 from cct_jax.sampling import Sampler
 from cct_jax.training import feed
+from cct_jax.training.start import stepper_with_kernels
 from cct_jax.training.state import fresh_items, from_items
-from cct_jax.training.step import make_stepper, on_devices, parallel_steps
+from cct_jax.training.step import on_devices, parallel_steps
 from tools.benchmarks.measure import Bench, Figures, forward_flops
 
 
@@ -48,7 +49,7 @@ def train_step(bench: Bench) -> Figures:
     actions = np.zeros((*video.shape[:2], config.data.frame_skip), np.int32)
     shard = feed.spread(feed.to_shard(windows.Batch(video, actions), config))
     seed, (stop, _) = feed.seed_and_stops(0)
-    step, _ = parallel_steps(make_stepper(config))
+    step, _ = parallel_steps(stepper_with_kernels(config))
     flags = (config.scheme.clean_prefix, config.scheme.mask_prefix_loss)
 
     def call() -> object:
