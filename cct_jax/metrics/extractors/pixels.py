@@ -33,11 +33,14 @@ def _finite_psnr(a: Array, b: Array) -> Array:
 def _blur(images: Float[Array, "batch height width 3"]) -> Array:
     """dm-pix's own Gaussian window as sums of shifted images, which XLA runs faster."""
     taps = np.exp(-0.5 * ((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) / SSIM_SIGMA) ** 2)
-    for axis in (1, 2):
-        valid = images.shape[axis] - SSIM_WINDOW + 1
-        shifted = [jax.lax.slice_in_dim(images, i, i + valid, axis=axis) for i in range(len(taps))]
-        images = reduce(jnp.add, map(jnp.multiply, taps / taps.sum(), shifted))
-    return images
+    channels = images.shape[-1]
+    rows = jax.lax.collapse(images, 2)  # a last axis of 3 would not fill a CPU's vectors
+    for axis, step in ((1, 1), (2, channels)):
+        offsets = range(0, step * SSIM_WINDOW, step)
+        valid = rows.shape[axis] - offsets[-1]
+        shifted = [jax.lax.slice_in_dim(rows, i, i + valid, axis=axis) for i in offsets]
+        rows = reduce(jnp.add, map(jnp.multiply, taps / taps.sum(), shifted))
+    return rows.reshape(*rows.shape[:2], -1, channels)
 
 
 _ssim = partial(dm_pix.ssim, filter_fn=_blur)
