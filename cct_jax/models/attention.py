@@ -42,6 +42,24 @@ def timeline(
     return Timeline(jnp.where(visible, np.float32(-recency * np.abs(age)), HIDDEN), valid)
 
 
+def project(x: Array, matrix: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"] | None = None) -> Array:
+    # Flat, or a CPU would transpose both sides for the matrix's gradient.
+    product = (x.reshape(-1, len(matrix)) @ matrix.astype(x.dtype)).reshape(*x.shape[:-1], -1)
+    return product if bias is None else product + bias.astype(x.dtype)
+
+
+@jax.custom_jvp
+def softmax(logits: Float[Array, "*rows keys"]) -> Float[Array, "*rows keys"]:
+    return jax.nn.softmax(logits)
+
+
+@softmax.defjvp
+def _(logits: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+    """From the weights alone, where autodiff would go back through each exponential."""
+    weights, (change,) = softmax(*logits), changes
+    return weights, weights * (change - (weights * change).sum(-1, keepdims=True))
+
+
 def split_heads(qkv: Packed, heads: int) -> list[Heads]:
     return [part.reshape(*part.shape[:-1], heads, -1) for part in jnp.split(qkv, 3, axis=-1)]
 
@@ -49,7 +67,7 @@ def split_heads(qkv: Packed, heads: int) -> list[Heads]:
 def attend_in_space(qkv: Packed, heads: int) -> Tokens:
     q, k, v = split_heads(qkv, heads)
     logits = jnp.einsum("btphd,btqhd->bthpq", q, k, preferred_element_type=jnp.float32)
-    weights = jax.nn.softmax(logits * q.shape[-1] ** -0.5).astype(v.dtype)
+    weights = softmax(logits * q.shape[-1] ** -0.5).astype(v.dtype)
     return jnp.einsum("bthpq,btqhd->btphd", weights, v).reshape(*qkv.shape[:-1], -1)
 
 
@@ -72,7 +90,7 @@ def attend_in_time(
         ],
         axis=-1,
     )
-    weights = jax.nn.softmax(logits * q.shape[-1] ** -0.5 + bias).astype(v.dtype)
+    weights = softmax(logits * q.shape[-1] ** -0.5 + bias).astype(v.dtype)
     shares = [weights] if past is None else jnp.split(weights, [cached], axis=-1)
     mixed = sum(jnp.matmul(share, value) for share, value in zip(shares, values, strict=True))
     return jnp.transpose(mixed, (0, 3, 1, 2, 4)).reshape(*qkv.shape[:-1], -1), (k, v)
@@ -103,9 +121,9 @@ def attend_linearly(
     """
     width, inner = y.shape[-1], w_out.shape[0]
     w_q, w_k, w_v = jnp.split(w_qkv, 3, axis=-1)
-    q = jax.nn.softmax((y @ w_q).astype(jnp.float32).reshape(*y.shape[:-1], heads, -1))
+    q = softmax(project(y, w_q).astype(jnp.float32).reshape(*y.shape[:-1], heads, -1))
     # k's softmax over pixels is normalised after pooling, where there is far less to divide.
-    k = y @ w_k
+    k = project(y, w_k)
     k = jnp.exp(k.astype(jnp.float32) - jax.lax.stop_gradient(k.max(2, keepdims=True)))
     k = k.astype(y.dtype)
     pooled = jnp.einsum("btpi,btpc->btic", k, y, preferred_element_type=jnp.float32)

@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from einops import rearrange
 from jax import lax
 from jaxtyping import Array, Float
@@ -89,10 +90,15 @@ def _kernel_gradient(images: Images, d_out: Images, size: int) -> Kernel:
 
     Shifting one side along rows and the other along columns gives every tap from few copies.
     """
-    height, width, before = images.shape[1], d_out.shape[2], size // 2
-    images = jnp.pad(images, [(0, 0), (0, 0), (before, before), (0, 0)])
-    d_out = jnp.pad(d_out, [(0, 0), (size - 1 - before,) * 2, (0, 0), (0, 0)])
-    by_column = jnp.concatenate([images[:, :, j : j + width] for j in range(size)], axis=-1)
-    by_row = jnp.concatenate([d_out[:, i : i + height] for i in reversed(range(size))], axis=-1)
-    taps = lax.collapse(by_column, 0, 3).T @ lax.collapse(by_row, 0, 3)
+    half, taps = size // 2, np.arange(size)
+
+    def shifted(x: Images, axis: int, places: np.ndarray) -> Array:
+        """[pixels, taps * channels], with zeros outside the frame."""
+        places = np.where(places < 0, x.shape[axis], places)
+        copies = jnp.take(x, places, axis, mode="fill", fill_value=0)
+        return jnp.moveaxis(copies, axis + 1, 3).reshape(-1, size * x.shape[-1])
+
+    by_column = shifted(images, 2, np.arange(d_out.shape[2])[:, None] + taps - half)
+    by_row = shifted(d_out, 1, np.arange(images.shape[1])[:, None] - taps + half)
+    taps = by_column.T @ by_row
     return rearrange(taps, "(j c) (i o) -> i j c o", i=size, j=size)

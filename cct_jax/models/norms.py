@@ -94,8 +94,10 @@ def _slope_and_offset(
         return jnp.broadcast_to(pool, groups.shape).reshape(moment.shape)
 
     mean, square = pooled(mean), pooled(square)
-    slope = gain * lax.rsqrt(jnp.maximum(square - mean * mean, 0) + GROUP_EPS)
-    return slope, bias - (mean if b_x is None else mean - b_x) * slope
+    variance = jnp.maximum(square - mean * mean, 0) + GROUP_EPS
+    spread, mean = variance * lax.rsqrt(variance), mean if b_x is None else mean - b_x
+    # Both end in a division, which XLA on a CPU will not repeat at every pixel.
+    return gain / spread, (bias * spread - mean * gain) / spread
 
 
 def _at_pixels(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from cct_jax.models import attention, dispatch, norms
-from cct_jax.models.attention import Cache, LogitBias, Packed, Tokens
+from cct_jax.models.attention import Cache, LogitBias, Packed, Tokens, project
 from cct_jax.models.convolution import Features
 from cct_jax.models.dispatch import fusable
 from cct_jax.models.norms import PerFrame
@@ -45,11 +45,6 @@ class Vectors(NamedTuple):
 class Stream(NamedTuple):
     h: Tokens  # the residual stream
     y: Tokens  # the same, normalised and modulated for the layer that comes next
-
-
-def project(x: Array, matrix: Matrix, bias: Vector | None = None) -> Array:
-    product = x @ matrix.astype(x.dtype)
-    return product if bias is None else product + bias.astype(x.dtype)
 
 
 @fusable(f"{KERNELS}.attend:attend")
@@ -137,8 +132,8 @@ def linear_block(
 
 
 def modulate(h: Tokens, shift: PerFrame, scale: PerFrame) -> Tokens:
-    gain = 1 + scale[:, :, None].astype(jnp.float32)
-    return norms.layer_norm(h, gain, shift[:, :, None], DIT_EPS)
+    gain, shift = 1 + scale.astype(jnp.float32), shift.astype(jnp.float32)
+    return norms.layer_norm(h, _for_each_token(gain, h), _for_each_token(shift, h), DIT_EPS)
 
 
 @fusable(f"{KERNELS}.mlp:mlp")
@@ -206,4 +201,10 @@ def _update(
 
 
 def _add_gated(h: Tokens, update: Tokens, b_out: Vector, gate: PerFrame) -> Tokens:
-    return h + gate[:, :, None] * (update + b_out.astype(h.dtype))
+    return h + _for_each_token(gate, h) * (update + b_out.astype(h.dtype))
+
+
+def _for_each_token(vector: PerFrame, h: Tokens) -> Tokens:
+    """Through three axes: a CPU can be ten times slower to sum the gradient over four."""
+    by_frame = vector.reshape(-1, 1, h.shape[-1])
+    return jnp.broadcast_to(by_frame, (len(by_frame), *h.shape[2:])).reshape(h.shape)

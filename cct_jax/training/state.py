@@ -32,8 +32,12 @@ def make_optimizer(config: TrainConfig) -> optax.GradientTransformation:
     def learning_rate(updates: Array) -> Array:
         return config.learning_rate * jnp.minimum(1, (updates + 1) / max(config.warmup_steps, 1))
 
+    def clip(grads: Params, params: Params) -> Params:
+        """optax's own divides every value by the norm, which on a CPU is a pass of its own."""
+        return optax.tree.scale(jnp.minimum(1, config.clip_norm / optax.tree.norm(grads)), grads)
+
     return optax.chain(
-        optax.clip_by_global_norm(config.clip_norm),
+        optax.stateless(clip),
         optax.adamw(learning_rate, config.beta1, config.beta2, weight_decay=config.weight_decay),
     )
 
