@@ -32,6 +32,7 @@ INTERPRETER = Card("Pallas's interpreter", multiprocessors=1, interpreted=True)
 MAX_AT_ONCE = 8  # trials that compile side by side, in the memory that the run leaves free
 SECONDS_TO_COMPILE, SECONDS_TO_RUN = 600.0, 120.0
 UNCHECKED = "could not be tried"  # for want of memory, say: no verdict on the kernel itself
+UNTRIED = "not tried on every host"
 
 Verdicts = dict[str, str | None]  # by `Call.key`: why the kernel is not used, or None if it is
 
@@ -65,23 +66,39 @@ def choose(
     verdicts: Verdicts = {nesting[-1].key: unmet for nesting in nestings}
     if card and not unmet:
         kept = _read(workdir.kernels_file).get(_setup(card), {}) if workdir else {}
-        verdicts = _decide(nestings, card, kept)
+        verdicts = decide(nestings, functools.partial(_from_this_machine, card), kept)
     if shared:
         verdicts = agreed(runtime.gather(verdicts))
     if card and not unmet and workdir and runtime.is_lead():
         _add(workdir.kernels_file, card, verdicts)
+    summary = f"none; {unmet}" if unmet else _summary(nestings, verdicts)
+    return with_plan(network, card, nestings, verdicts), summary
 
-    reached = [call for call in _reached(nestings, verdicts) if call.key in verdicts]
-    approved = frozenset(call for call in reached if not verdicts[call.key])
+
+def decide(
+    nestings: list[Nesting], judge: Callable[[list[Call]], Verdicts], kept: Verdicts | None = None
+) -> Verdicts:
+    """From the outside in, since a fused op never makes the calls that its twin would."""
+    verdicts = dict(kept or {})
+    while calls := [call for call in _reached(nestings, verdicts) if call.key not in verdicts]:
+        verdicts |= judge(calls)
+    return verdicts
+
+
+def with_plan(
+    network: Network, card: Card | None, nestings: list[Nesting], verdicts: Verdicts
+) -> Network:
+    approved = frozenset(
+        c for c in _reached(nestings, verdicts) if not verdicts.get(c.key, UNTRIED)
+    )
     plan = dataclasses.replace(network.plan, card=card if approved else None, approved=approved)
-    summary = f"none; {unmet}" if unmet else _summary(reached, verdicts)
-    return dataclasses.replace(network, plan=plan), summary
+    return dataclasses.replace(network, plan=plan)
 
 
 def agreed(of_each_host: list[Verdicts]) -> Verdicts:
     """A kernel is used only if every host has approved it."""
     reasons = {
-        key: [verdicts.get(key, "not tried on every host") for verdicts in of_each_host]
+        key: [verdicts.get(key, UNTRIED) for verdicts in of_each_host]
         for key in set().union(*of_each_host)
     }
     return {key: next(filter(None, reasons[key]), None) for key in sorted(reasons)}
@@ -104,14 +121,7 @@ def _reached(nestings: list[Nesting], verdicts: Verdicts) -> list[Call]:
     return list(dict.fromkeys(calls))
 
 
-def _decide(nestings: list[Nesting], card: Card, kept: Verdicts) -> Verdicts:
-    verdicts = dict(kept)
-    while calls := [call for call in _reached(nestings, verdicts) if call.key not in verdicts]:
-        verdicts |= _from_this_machine(calls, card)
-    return verdicts
-
-
-def _from_this_machine(calls: list[Call], card: Card) -> Verdicts:
+def _from_this_machine(card: Card, calls: list[Call]) -> Verdicts:
     path = files.cache_dir("kernels") / "verdicts.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     # The lock also keeps two runs on one machine from disturbing each other's timings.
@@ -148,7 +158,9 @@ def _try(calls: list[Call], card: Card, at_once: int) -> Verdicts:
 
 def _trial_on(device: int, call: Call, card: Card) -> trial.Measured:
     jax.config.update("jax_cuda_visible_devices", str(device))
-    return trial.measure(call, card, before_running=isolation.take_turn)
+    prepared = trial.Trial(call, card)
+    isolation.take_turn()
+    return prepared.run()
 
 
 def _unchecked(reason: str | None) -> bool:
@@ -180,13 +192,14 @@ def _add(path: Path, card: Card, verdicts: Verdicts) -> None:
         files.write_json(path, after)
 
 
-def _summary(calls: list[Call], verdicts: Verdicts) -> str:
+def _summary(nestings: list[Nesting], verdicts: Verdicts) -> str:
     """Each op's count of shapes, and for those left to XLA the first reason of each kind."""
-    used = Counter(call.name for call in calls if not verdicts[call.key])
-    refused = defaultdict(list)
-    for call in calls:
-        if reason := verdicts[call.key]:
+    used, refused = Counter[str](), defaultdict(list)
+    for call in _reached(nestings, verdicts):
+        if reason := verdicts.get(call.key, UNTRIED):
             refused[call.name, reason.partition(":")[0]].append(" ".join(reason.split())[:120])
+        else:
+            used[call.name] += 1
     parts = [", ".join(f"{name} ({_shapes(count)})" for name, count in used.items()) or "none"]
     parts += [f"not {name} ({_shapes(len(why))}): {why[0]}" for (name, _), why in refused.items()]
     return "; ".join(parts)

@@ -2,7 +2,8 @@
 
   python tools/benchmark.py --reference=diffusion-forcing --out=speed.json
   python tools/benchmark.py steps rollout --size=cpu --config.data.window=16
-  python tools/benchmark.py kernel         the fused kernel against XLA, on a Hopper GPU
+  python tools/benchmark.py kernel         the fused kernels against XLA, on a Hopper GPU
+  python tools/benchmark.py traffic        bytes and launches on an H100, without one
 
 --config.KEY=VALUE changes any setting of the chosen size.
 """
@@ -10,18 +11,23 @@
 import argparse
 import sys
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+import jax
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from cct_jax import config_files, files, settings
 from cct_jax.config import RunConfig
 from cct_jax.errors import exit_on_error, require, require_choice, require_range
+from cct_jax.kernel_choice import OLDEST_JAX
 from tools.benchmarks import cases, processes, table
 
 FORMAT = 1
 SECONDS = 1.0
+WITHOUT_A_CARD = {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
 
 
 def benchmark(
@@ -60,17 +66,25 @@ def benchmark(
         if only in f"{title}: {variant}"
     ]
     require(planned, f"no case has {only!r} in its name")
+    counting = "traffic" in groups
+    require(not counting or len(groups) == 1, "traffic uses no device, so run it by itself")
+    require(
+        not counting or (find_spec("jax_plugins") and jax.__version_info__ >= OLDEST_JAX),
+        'traffic needs JAX\'s CUDA compiler, though no card: pip install "jax[cuda13]>=0.11.2"',
+    )
+    environment = WITHOUT_A_CARD if counting else {}
 
-    hardware = processes.hardware(config)
+    hardware = processes.hardware(config, environment)
     require("kernel" not in groups or not hardware["kernel_obstacle"], hardware["kernel_obstacle"])
     require(
-        size != "paper" or hardware["device"] != "cpu",
+        size != "paper" or hardware["device"] != "cpu" or counting,
         "--size=paper needs an accelerator, and JAX found none; use --size=cpu",
     )
     rows = [dict(zip(("group", "title", "variant"), names, strict=True)) for *names, _ in planned]
-    for index, figures in processes.run([case for *_, case in planned], config, seconds, jobs):
+    chosen_cases = [case for *_, case in planned]
+    for index, figures in processes.run(chosen_cases, config, seconds, jobs, environment):
         row = rows[index] = rows[index] | figures
-        outcome = row.get("error") or row.get("seconds")
+        outcome = row.get("error") or row.get("seconds", "counted")
         print(f"{row['title']}: {row['variant']}: {outcome}", file=sys.stderr)
     return {"format": FORMAT, "hardware": hardware, "settings": chosen, "rows": rows}
 
@@ -80,7 +94,7 @@ def main(argv: list[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
     parser.add_argument(
-        "groups", nargs="*", help=f"{', '.join(cases.GROUPS)}; default: all but the last two"
+        "groups", nargs="*", help=f"{', '.join(cases.GROUPS)}; default: all but the last three"
     )
     parser.add_argument("--size", default="paper", help=", ".join(cases.SIZES))
     parser.add_argument("--reference", type=Path, help="a checkout of Diffusion Forcing")

@@ -42,7 +42,9 @@ def timeline(
     return Timeline(jnp.where(visible, np.float32(-recency * np.abs(age)), HIDDEN), valid)
 
 
-def project(x: Array, matrix: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"] | None = None) -> Array:
+def project(
+    x: Array, matrix: Float[Array, "inputs outputs"], bias: Float[Array, " outputs"] | None = None
+) -> Array:
     # Flat, or a CPU would transpose both sides for the matrix's gradient.
     product = (x.reshape(-1, len(matrix)) @ matrix.astype(x.dtype)).reshape(*x.shape[:-1], -1)
     return product if bias is None else product + bias.astype(x.dtype)

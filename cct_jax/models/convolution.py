@@ -74,7 +74,7 @@ def _convolve(images: Images, kernel: Kernel, stride: int) -> Images:
 
 def _backward(stride: int, saved: tuple[Images, Kernel], d_out: Images) -> tuple[Images, Kernel]:
     images, kernel = saved
-    d_images, d_kernel = jax.vjp(lambda *both: _convolve(*both, stride), images, kernel)[1](d_out)
+    d_images, d_kernel = jax.vjp(functools.partial(_convolve, stride=stride), *saved)[1](d_out)
     if stride > 1 or len(kernel) > 3:
         return d_images, d_kernel
     by_matmul = functools.partial(_kernel_gradient, images, d_out, len(kernel))
@@ -100,5 +100,4 @@ def _kernel_gradient(images: Images, d_out: Images, size: int) -> Kernel:
 
     by_column = shifted(images, 2, np.arange(d_out.shape[2])[:, None] + taps - half)
     by_row = shifted(d_out, 1, np.arange(images.shape[1])[:, None] - taps + half)
-    taps = by_column.T @ by_row
-    return rearrange(taps, "(j c) (i o) -> i j c o", i=size, j=size)
+    return rearrange(by_column.T @ by_row, "(j c) (i o) -> i j c o", i=size, j=size)

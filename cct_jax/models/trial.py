@@ -25,16 +25,20 @@ Arrays = list[Array | None]
 
 class Measured(NamedTuple):
     errors: dict[str, tuple[float, float]]  # of the kernel and of the twin, for each result
-    seconds: tuple[float, float] | None  # the same; the interpreter's would mean nothing
+    seconds: tuple[float, ...]  # the same; empty in the interpreter, where time means nothing
 
     @property
-    def objection(self) -> str | None:
+    def error(self) -> str | None:
         for name, (fused, plain) in self.errors.items():
             if not fused <= TOLERANCE * max(plain, ROUNDING):
                 return f"wrong: its error in {name} is {fused:.2g}, and XLA's is {plain:.2g}"
-        if self.seconds and self.seconds[0] >= self.seconds[1]:
-            return f"slower: {self.seconds[0] / self.seconds[1]:.2f} times XLA's time"
         return None
+
+    @property
+    def objection(self) -> str | None:
+        if not self.error and self.seconds and self.seconds[0] >= self.seconds[1]:
+            return f"slower: {self.seconds[0] / self.seconds[1]:.2f} times XLA's time"
+        return self.error
 
 
 def obstacle(call: Call, card: Card) -> str | None:
@@ -48,34 +52,40 @@ def obstacle(call: Call, card: Card) -> str | None:
     return None
 
 
-def measure(call: Call, card: Card, before_running: Callable[[], None] = lambda: None) -> Measured:
-    """Compiles all that it needs, calls `before_running`, and only then uses the device."""
-    call = _within_memory(call, card)
-    shapes, repeats = _input_shapes(call), 1 if card.interpreted else REPEATS
-    fused, plain = (
-        _compiled(_repeated(with_gradients(call, where), repeats), shapes) for where in (card, None)
-    )
-    with jax.default_matmul_precision("highest"):
-        exact = _compiled(lambda *inputs: with_gradients(call, None)(*_widened(inputs)), shapes)
-    # Where nothing is differentiated, as for the held-out loss, a kernel may save less.
-    alone = call.gradients and _compiled(lambda arrays, _: call.fused(card, *arrays), shapes)
-    before_running()
+class Trial:
+    """Making one compiles all that it needs. Only `run` uses the device."""
 
-    inputs = random_inputs(call)
-    truth, ours, theirs = exact(*inputs), fused(*inputs), plain(*inputs)
-    if alone:
-        truth["plain output"], theirs["plain output"] = truth["output"], theirs["output"]
-        ours["plain output"] = alone(*inputs)
-    errors = {
-        name: (distance(ours[name], value), distance(theirs[name], value))
-        for name, value in truth.items()
-    }
-    if card.interpreted:
-        return Measured(errors, None)
-    # In turns, so that whatever else the card is doing falls on both.
-    samples = [[_seconds(run, inputs) / repeats for run in (fused, plain)] for _ in range(SAMPLES)]
-    fused_seconds, plain_seconds = map(statistics.median, zip(*samples, strict=True))
-    return Measured(errors, (fused_seconds, plain_seconds))
+    def __init__(self, call: Call, card: Card) -> None:
+        self._call = call = _within_memory(call, card)
+        self._repeats = repeats = 1 if card.interpreted else REPEATS
+
+        def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+            return jax.jit(function).lower(*_input_shapes(call)).compile()
+
+        twin = with_gradients(call, None)
+        self._fused = compiled(_repeated(with_gradients(call, card), repeats))
+        self._plain = compiled(_repeated(twin, repeats))
+        with jax.default_matmul_precision("highest"):
+            self._exact = compiled(lambda *inputs: twin(*_widened(inputs)))
+        # The held-out loss takes no gradient, and so may run a kernel that saves less.
+        self._alone = call.gradients and compiled(lambda arrays, _: call.fused(card, *arrays))
+
+    def run(self) -> Measured:
+        inputs = random_inputs(self._call)
+        exact, fused, plain = (run(*inputs) for run in (self._exact, self._fused, self._plain))
+        errors = {
+            name: (distance(fused[name], value), distance(plain[name], value))
+            for name, value in exact.items()
+        }
+        if self._alone:
+            alone = distance(self._alone(*inputs), exact["the output"])
+            errors["the output alone"] = (alone, errors["the output"][1])
+        # In turns, so that whatever else the card is doing falls on both.
+        samples = [
+            [_seconds(run, inputs) / self._repeats for run in (self._fused, self._plain)]
+            for _ in range(SAMPLES if self._repeats > 1 else 0)
+        ]
+        return Measured(errors, tuple(map(statistics.median, zip(*samples, strict=True))))
 
 
 def with_gradients(call: Call, card: Card | None) -> Callable[[Arrays, Any], dict[str, Any]]:
@@ -86,10 +96,10 @@ def with_gradients(call: Call, card: Card | None) -> Callable[[Arrays, Any], dic
 
     def run(arrays: Arrays, d_output: Any) -> dict[str, Any]:
         if not call.gradients:
-            return {"output": function(*arrays)}
+            return {"the output": function(*arrays)}
         output, pull_back = jax.vjp(function, *arrays)
         named = zip(call.shapes, pull_back(d_output), strict=True)
-        return {"output": output} | {
+        return {"the output": output} | {
             f"the gradient of {name}": gradient
             for name, gradient in named
             if gradient is not None and name not in ("logit_bias", "valid")
@@ -161,10 +171,6 @@ def _repeated(function: Callable[..., Any], repeats: int) -> Callable[..., Any]:
         return lax.fori_loop(0, repeats, again, (inputs, start))[1]
 
     return run
-
-
-def _compiled(function: Callable[..., Any], shapes: tuple) -> Callable[..., Any]:
-    return jax.jit(function).lower(*shapes).compile()
 
 
 def _seconds(function: Callable[..., Any], inputs: tuple) -> float:

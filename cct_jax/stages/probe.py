@@ -18,7 +18,6 @@ from cct_jax.models.network import Network, Params
 from cct_jax.probes import context
 from cct_jax.probes.influence import influence_matrix, leak_summary, level_influence_matrix
 from cct_jax.probes.layers import leaking_layers
-from cct_jax.report import figures
 from cct_jax.run import Run, plain_network
 from cct_jax.workdir import Workdir
 
@@ -47,6 +46,8 @@ def write_probe(
     path = workdir.probes / name / RECORD
     if path.exists():
         return path
+
+    from cct_jax.report import figures  # Matplotlib is slow to import
 
     network = plain_network(config)
     denoise = Partial(network.denoise, run.params if run else random_params(network, config.seed))

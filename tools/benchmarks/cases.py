@@ -35,6 +35,7 @@ SIZES: dict[str, dict[str, Any]] = {
 BACKBONES = {"U-Net": {"model.backbone": "unet"}, "DiT": {"model.backbone": "dit"}}
 DIT = BACKBONES["DiT"]
 STEPS = {"train step": "train_step", "DDIM step": "sampling_step"}
+AS_SET: dict[str, dict[str, Any]] = {"as set": {}}
 FRAME = {"rollout.protocol": "frame"}
 
 Comparisons = dict[str, dict[str, Case]]
@@ -56,9 +57,7 @@ def steps(reference: Path | None) -> Comparisons:
 
 def shapes(reference: Path | None) -> Comparisons:
     others = {"data.window": (16, 64), "data.resolution": (32, 128), "train.batch_size": (1, 32)}
-    changes = {"as set": {}} | {
-        f"{key}={value}": {key: value} for key, values in others.items() for value in values
-    }
+    changes = _one_at_a_time(others)
     return {
         f"{name} {step} by shape": {
             label: Case(f"steps:{function}", backbone | change) for label, change in changes.items()
@@ -153,25 +152,53 @@ def startup(reference: Path | None) -> Comparisons:
 
 
 def kernel(reference: Path | None) -> Comparisons:
-    def both(function: str, changes: dict[str, Any], **options: Any) -> dict[str, Case]:
-        return {
-            name: Case(function, changes | {"model.fused_kernels": name == "fused"}, options)
-            for name in ("fused", "XLA")
-        }
-
-    blocks = {
-        f"Temporal block and its gradients, level {level}, window {window}": both(
-            "kernel:block", {"data.window": window}, level=level
-        )
-        for level in (0, 1)
-        for window in (16, 32, 64)
+    ops = {
+        ("U-Net", "training"): ("group_norm_silu", "attention_block", "linear_block", "attend"),
+        ("U-Net", "sampling"): ("group_norm_silu", "attention_block", "linear_block", "attend"),
+        ("DiT", "training"): ("attend", "joint", "mlp"),
+        ("DiT", "sampling"): ("sublayer",),
     }
-    whole = {f"U-Net {step} by kernel": both(f"steps:{name}", {}) for step, name in STEPS.items()}
-    return blocks | whole
+    alone = {
+        f"{name} {use}, `{op}`": {
+            "fused": Case(
+                "kernel:op", BACKBONES[name], {"name": op, "gradients": use == "training"}
+            )
+        }
+        for (name, use), names in ops.items()
+        for op in names
+    }
+    return alone | {
+        f"{name} {step} by `model.kernels`": {
+            setting: Case(f"steps:{function}", backbone | {"model.kernels": setting})
+            for setting in ("auto", "off")
+        }
+        for name, backbone in BACKBONES.items()
+        for step, function in STEPS.items()
+    }
+
+
+def traffic(reference: Path | None) -> Comparisons:
+    others = {"model.kernels": ("off",), "data.window": (16, 64), "data.resolution": (32, 128)}
+    changes = _one_at_a_time(others)
+    wide = {"width 512": {"model.dit.width": 512, "model.dit.heads": 16}}
+    variants = {"U-Net": changes, "DiT": changes | wide}
+    return {
+        f"{name} {what}": {
+            label: Case("traffic:count", backbone | change, {"what": what})
+            for label, change in (variants[name] if what != "train step" else AS_SET).items()
+        }
+        for name, backbone in BACKBONES.items()
+        for what in ("gradient", "forward", "train step")
+    }
+
+
+def _one_at_a_time(others: dict[str, tuple]) -> dict[str, dict[str, Any]]:
+    return AS_SET | {f"{key}={value}": {key: value} for key in others for value in others[key]}
 
 
 GROUPS: dict[str, Callable[[Path | None], Comparisons]] = {
     group.__name__: group
-    for group in (steps, rollout, loop, features, probe, scoring, data, startup, shapes, kernel)
+    for group in (steps, rollout, loop, features, probe, scoring, data, startup)
 }
-DEFAULT_GROUPS = [name for name in GROUPS if name not in ("shapes", "kernel")]
+DEFAULT_GROUPS = list(GROUPS)
+GROUPS |= {group.__name__: group for group in (shapes, kernel, traffic)}

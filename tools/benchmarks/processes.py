@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,21 +26,25 @@ def default_jobs() -> int:
     return max(1, min(usable_cores() * 3 // 2, memory // HOST_BYTES_A_ROW))
 
 
-def hardware(config: RunConfig) -> dict[str, Any]:
-    (found,) = side_by_side([partial(measure.hardware, config)], 1, PATIENCE, PATIENCE)
+def hardware(config: RunConfig, environment: Mapping[str, str]) -> dict[str, Any]:
+    (found,) = side_by_side([partial(measure.hardware, config)], 1, PATIENCE, PATIENCE, environment)
     if isinstance(found, Failure):
         raise CctError(f"could not measure this machine: {found.message}")
     return found
 
 
 def run(
-    cases: Sequence[Case], config: RunConfig, seconds: float, at_once: int
+    cases: Sequence[Case],
+    config: RunConfig,
+    seconds: float,
+    at_once: int,
+    environment: Mapping[str, str],
 ) -> Iterator[tuple[int, Figures]]:
     """Each case's index and its figures or `error`, as they come."""
 
     def results(indices: list[int], at_once: int) -> Iterator[tuple[int, Any]]:
         jobs = [partial(measure.run, cases[index], config, seconds) for index in indices]
-        found = side_by_side(jobs, at_once, PATIENCE, PATIENCE + 2 * seconds)
+        found = side_by_side(jobs, at_once, PATIENCE, PATIENCE + 2 * seconds, environment)
         return zip(indices, found, strict=True)
 
     # A batch waits for its slowest compiler, so the U-Nets go together.

@@ -3,10 +3,42 @@
 from typing import Any
 
 HEADER = ("", "", "time", "relative", "peak memory", "share of peak", "")
+COUNTS = (
+    "",
+    "",
+    "GB moved",
+    "launches",
+    "GiB of temporaries",
+    "kernels",
+    "most bytes spilled",
+    "serialised",
+)
 
 
 def markdown(results: dict[str, Any]) -> str:
-    machine = results["hardware"]
+    counted = [row for row in results["rows"] if "launches" in row]
+    timed = [row for row in results["rows"] if "launches" not in row]
+    tables = ((_times, timed), (_counts, counted))
+    return "\n\n".join(table(results["hardware"], rows) for table, rows in tables if rows)
+
+
+def _counts(machine: dict[str, Any], rows: list[dict[str, Any]]) -> str:
+    lines = [f"Compiled for an H100 by jax {machine['versions']['jax']}.", "", _line(COUNTS)]
+    lines.append("|---|---|" + "--:|" * (len(COUNTS) - 2))
+    for before, row in zip([{}, *rows], rows, strict=False):
+        cells = [
+            "" if row["title"] == before.get("title") else row["title"],
+            row["variant"],
+            f"{row['bytes_moved'] / 1e9:.2f}",
+            f"{row['launches']:,}",
+            f"{row['temporary_bytes'] / 2**30:.2f}",
+            *(str(row[key]) for key in ("kernels", "most_spilled_bytes", "serialised")),
+        ]
+        lines.append(_line(cells))
+    return "\n".join(lines)
+
+
+def _times(machine: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     lines = [
         f"{machine['devices']} x {machine['device']}; {machine['cores']} cores of "
@@ -17,7 +49,7 @@ def markdown(results: dict[str, Any]) -> str:
         "|---|---|--:|--:|--:|--:|---|",
     ]
     baselines: dict[str, float | None] = {}
-    for row in results["rows"]:
+    for row in rows:
         first = row["title"] not in baselines
         baseline = baselines.setdefault(row["title"], row.get("seconds"))
         cells = [row["title"] if first else "", row["variant"]]
