@@ -167,14 +167,15 @@ def _unchecked(reason: str | None) -> bool:
     return bool(reason and reason.startswith(UNCHECKED))
 
 
-@functools.cache
 def _setup(card: Card) -> str:
     """All that a verdict depends on, besides its call."""
+    return f"{card.name} x {card.multiprocessors}, jax {jax.__version__}, code {_code()}"
+
+
+@functools.cache
+def _code() -> str:
     sources = sorted(Path(dispatch.__file__).parent.rglob("*.py"))
-    code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-    return (
-        f"{card.name}, {card.multiprocessors} multiprocessors, jax {jax.__version__}, code {code}"
-    )
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
 def _read(path: Path) -> dict[str, Any]:

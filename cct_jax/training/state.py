@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int
 
 from cct_jax.models.network import Params
@@ -28,13 +29,20 @@ class TrainState:
     steps_at_scale: Int[Array, ""]
 
 
+def global_norm(grads: Params) -> Float[Array, ""]:
+    """The many small vectors are joined first, so that a GPU sums them in one launch."""
+    leaves = jax.tree.leaves(grads)
+    vectors, _ = ravel_pytree([leaf for leaf in leaves if leaf.ndim == 1])
+    return optax.tree.norm([vectors, *(leaf for leaf in leaves if leaf.ndim != 1)])
+
+
 def make_optimizer(config: TrainConfig) -> optax.GradientTransformation:
     def learning_rate(updates: Array) -> Array:
         return config.learning_rate * jnp.minimum(1, (updates + 1) / max(config.warmup_steps, 1))
 
     def clip(grads: Params, params: Params) -> Params:
         """optax's own divides every value by the norm, which on a CPU is a pass of its own."""
-        return optax.tree.scale(jnp.minimum(1, config.clip_norm / optax.tree.norm(grads)), grads)
+        return optax.tree.scale(jnp.minimum(1, config.clip_norm / global_norm(grads)), grads)
 
     return optax.chain(
         optax.stateless(clip),

@@ -15,7 +15,7 @@ from cct_jax.diffusion.schedule import Schedule, to_signed
 from cct_jax.models.dispatch import Plan
 from cct_jax.models.network import Network, Params
 from cct_jax.training.config import TrainConfig
-from cct_jax.training.state import TrainState, make_optimizer
+from cct_jax.training.state import TrainState, global_norm, make_optimizer
 
 AXIS = "devices"
 LOSS_SCALE_PATIENCE = 2000  # finite fp16 steps before the scale doubles, as in PyTorch
@@ -92,7 +92,7 @@ class Stepper:
             lambda part: jax.value_and_grad(scaled_loss)(state.params, part), shard
         )
         loss, grads = jax.tree.map(lambda value: value / scale, scaled)
-        grad_norm = optax.tree.norm(grads)
+        grad_norm = global_norm(grads)
         state = self._update(state, grads, jnp.isfinite(loss) & jnp.isfinite(grad_norm))
         stop = jax.lax.pmax(stop.astype(jnp.int32), AXIS) > 0
         return state, Outcome(loss, grad_norm, state.skipped_in_a_row, stop)

@@ -89,7 +89,7 @@ def test_a_row_that_lacked_memory_beside_others_runs_again_alone(monkeypatch):
 
     monkeypatch.setattr(processes, "side_by_side", side_by_side)
     rows = [measure.Case(name, cases.DIT if name == "fits" else {}) for name in beside_others]
-    assert sorted(processes.run(rows, RunConfig(), seconds=0, at_once=2)) == [
+    assert sorted(processes.run(rows, RunConfig(), 0, at_once=2, environment={})) == [
         *[(index, {"seconds": index + 1}) for index in range(3)],
         (3, {"error": "KeyError"}),
         (4, {"error": full.message}),
@@ -117,7 +117,7 @@ def test_a_tiny_run_from_the_command_line(tmp_path):
 
 @pytest.mark.slow
 def test_what_needs_a_card_is_refused_without_one():
-    with pytest.raises(InputError, match="needs a Hopper GPU"):
+    with pytest.raises(InputError, match="need a Hopper GPU"):
         benchmark(["kernel"], size="tiny")
 
 
@@ -146,7 +146,6 @@ def test_a_row_that_fails_is_kept_and_fails_the_command(tmp_path):
         ("steps:rollout", {"from_file": True}),
         ("steps:stream", {}),
         ("steps:probe", {}),
-        ("kernel:block", {"level": 0}),
         ("programs:rollout", {"warm": False}),
         ("programs:evaluate", {}),
         ("programs:score", {"suffix": "mp4"}),

@@ -17,7 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from cct_jax import kernel_choice
 from cct_jax.config import RunConfig
 from cct_jax.models import trial
-from cct_jax.models.dispatch import Card, Plan
+from cct_jax.models.dispatch import Card, Nesting, Plan
 from cct_jax.models.network import Network
 from cct_jax.training.state import fresh_items, from_items
 from cct_jax.training.step import AXIS, Shard, make_stepper
@@ -94,20 +94,25 @@ def read_ptxas(output: str) -> Figures:
     }
 
 
-def _with_all_that_fits(network: Network, config: RunConfig) -> Network:
+def with_all_that_fits(network: Network, nestings: list[Nesting], card: Card) -> Network:
+    """As `model.kernels=auto` would leave it if every kernel passed its trial."""
+    verdicts = kernel_choice.decide(
+        nestings, lambda calls: {call.key: trial.obstacle(call, card) for call in calls}
+    )
+    return kernel_choice.with_plan(network, card, nestings, verdicts)
+
+
+def _on_an_h100(network: Network, config: RunConfig) -> Network:
     if config.model.kernels == "off":
         return network
     nestings = network.calls(config.train.batch_size, config.data.window, config.data.resolution)
-    verdicts = kernel_choice.decide(
-        nestings, lambda calls: {call.key: trial.obstacle(call, H100) for call in calls}
-    )
-    return kernel_choice.with_plan(network, H100, nestings, verdicts)
+    return with_all_that_fits(network, nestings, H100)
 
 
 def _pass(config: RunConfig, what: str) -> tuple[Any, tuple]:
     """The network under a squared error, without the noise and the optimizer."""
     network = Network(config.model, "bf16", plan=Plan(gradients=what == "gradient"))
-    network = _with_all_that_fits(network, config)
+    network = _on_an_h100(network, config)
 
     def loss(params: Any, x: jax.Array, levels: jax.Array) -> jax.Array:
         return jnp.square(network.denoise(params, x, levels) - x).mean()
@@ -119,7 +124,7 @@ def _pass(config: RunConfig, what: str) -> tuple[Any, tuple]:
 
 def _train_step(config: RunConfig, what: str) -> tuple[Any, tuple]:
     stepper, data = make_stepper(config), config.data
-    stepper = replace(stepper, network=_with_all_that_fits(stepper.network, config))
+    stepper = replace(stepper, network=_on_an_h100(stepper.network, config))
     clips = (1, config.train.batch_size)
     shard = Shard(
         jnp.zeros((*clips, data.window, data.resolution, data.resolution, 3), jnp.uint8),

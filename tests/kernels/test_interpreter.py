@@ -1,0 +1,124 @@
+"""Each kernel, and both models, against float32 in Pallas's interpreter, which raises on a race."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+
+from cct_jax.kernel_choice import INTERPRETER
+from cct_jax.models import trial
+from cct_jax.models.attention import timeline
+from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
+from cct_jax.models.dispatch import Plan, calls_in
+from cct_jax.models.network import Network
+from tests.helpers import random_window
+from tests.kernels import helpers as calls
+from tools.benchmarks.traffic import with_all_that_fits
+
+pytestmark = [calls.needs_interpreter, pytest.mark.slow]
+
+BOUND = 1.25  # times the distance of XLA in bf16
+FLOAT32 = 1e-5  # the distance of a sum that never passes through bf16
+
+CALLS = {
+    "block, five tiles on two blocks": lambda: calls.attention_block(1, 32, 10, 48),
+    "block, window 16": lambda: calls.attention_block(2, 16, 8, 48),
+    "block, width 96, window 64": lambda: calls.attention_block(1, 64, 3, 96),
+    "block, two heads, window 8": lambda: calls.attention_block(2, 8, 16, 32, heads=2),
+    "block in space": lambda: calls.attention_block(1, 8, 16, 48, temporal=False),
+    "block, width 192": lambda: calls.attention_block(1, 16, 8, 192, gradients=False),
+    "linear, a frame in three parts": lambda: calls.linear_block(1, 2, 384, 48),
+    "linear, four tiles in turn": lambda: calls.linear_block(1, 2, 256, 96),
+    "linear, two heads": lambda: calls.linear_block(2, 2, 64, 32, heads=2),
+    "norm, padded": lambda: calls.group_norm(2, 3, 16, 32, 48, padded=True),
+    "norm by frame": lambda: calls.group_norm(
+        1, 2, 8, 24, 64, across_frames=False, modulated=False
+    ),
+    "attend in space": lambda: calls.attend(1, 3, 64, 128, temporal=False),
+    "attend in small frames": lambda: calls.attend(1, 8, 16, 64, temporal=False, biased=False),
+    "attend in time": lambda: calls.attend(2, 32, 4, 128, temporal=True),
+    "joint": lambda: calls.joint(2, 2, 64, 256),
+    "joint, width 512, two tiles a frame": lambda: calls.joint(1, 2, 128, 512),
+    "mlp": lambda: calls.mlp(1, 2, 64, 256),
+    "mlp, two blocks": lambda: calls.mlp(2, 8, 16, 64),
+    "sublayer mlp": lambda: calls.sublayer(1, 2, 128, 64, kind="mlp"),
+    "sublayer in space": lambda: calls.sublayer(1, 2, 64, 256, kind="space"),
+    "sublayer in time": lambda: calls.sublayer(2, 32, 4, 256, kind="time"),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_kernel_is_as_close_to_float32_as_xla(name):
+    measured = trial.Trial(CALLS[name](), INTERPRETER).run()
+    print(name, measured.errors)
+    for result, (fused, xla) in measured.errors.items():
+        assert fused <= BOUND * xla + FLOAT32, result
+        assert fused < 0.02, result
+    assert measured.objection is None
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: calls.attention_block(1, 32, 2, 48, gradients=False),
+        lambda: calls.attend(1, 32, 2, 64, temporal=True),
+        lambda: calls.sublayer(1, 32, 4, 64, kind="time"),
+    ],
+)
+def test_no_frame_sees_a_later_frame_or_another_pixel(call):
+    call = call()
+    (x, *arrays, _), _ = trial.random_inputs(call)
+    causal = timeline(32, 0, None, causal=True, recency=0.0).bias
+    run = jax.jit(lambda x: call.fused(INTERPRETER, x, *arrays, causal))
+    moved = (run(x.at[0, 20, 1].multiply(-3)) != run(x)).any(-1)
+    assert np.argwhere(moved[0]).tolist() == [[frame, 1] for frame in range(20, 32)]
+
+
+UNET = {"unet": UNetConfig(16, (1, 2), heads=2), "actions": True}
+DIT = {"backbone": "dit", "dit": DiTConfig(64, 1, 2, 1), "actions": True}
+IN_THE_UNET = {"group_norm_silu", "attention_block", "linear_block"}
+
+
+@pytest.mark.parametrize(
+    ("config", "gradients", "fused"),
+    [
+        (ModelConfig(**UNET), True, IN_THE_UNET),
+        pytest.param(
+            ModelConfig(**UNET, norm="frame", causal=False),
+            False,
+            IN_THE_UNET,
+            marks=pytest.mark.exhaustive,
+        ),
+        (ModelConfig(**DIT), True, {"attend", "joint", "mlp"}),
+        (ModelConfig(**DIT, causal=False), False, {"sublayer"}),
+    ],
+)
+def test_a_whole_model_is_as_close_to_float32_as_xla(config, gradients, fused):
+    """With actions, padding and a recency bias."""
+    rng, (x, levels) = np.random.default_rng(0), random_window(1, 8, 8)
+    inputs = (x, levels, levels[..., None] % 5 - 1, jnp.arange(8) > 1)
+    plain = Network(config, "bf16", recency_bias=0.2, plan=Plan(gradients))
+
+    def draw(leaf):
+        spread = 0.5 if leaf.ndim == 1 else np.prod(leaf.shape[:-1]) ** -0.5
+        return np.float32(spread) * rng.standard_normal(leaf.shape, np.float32)
+
+    params = jax.tree.map(draw, jax.eval_shape(plain.init, jax.random.key(0)))
+
+    def results(network):
+        def run(params):
+            if not gradients:
+                return [network.denoise(params, *inputs)]
+            out, pull_back = jax.vjp(lambda params: network.denoise(params, *inputs), params)
+            return [out, ravel_pytree(pull_back(x))[0]]
+
+        return jax.jit(run)(params)
+
+    network = with_all_that_fits(plain, calls_in(plain.denoise, params, *inputs), INTERPRETER)
+    assert {call.name for call in network.plan.approved} == fused
+    exact = results(Network(config, recency_bias=0.2))
+    for ours, xla, truth in zip(results(network), results(plain), exact, strict=True):
+        print("MODEL", config.backbone, trial.distance(ours, truth), trial.distance(xla, truth))
+        assert 0 < trial.distance(ours, truth) <= BOUND * trial.distance(xla, truth)
+        assert (ours != xla).any()

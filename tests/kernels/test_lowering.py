@@ -1,0 +1,84 @@
+"""Which calls the kernels fit, and that those lower for CUDA inside a run's own programs."""
+
+import dataclasses
+import functools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import Mesh
+
+from cct_jax import sampling, settings
+from cct_jax.config import RunConfig
+from cct_jax.models import trial
+from cct_jax.training.state import fresh_items, from_items
+from cct_jax.training.step import Shard, make_stepper, parallel_steps
+from tests.kernels import helpers as calls
+from tools.benchmarks.steps import random_weights
+from tools.benchmarks.traffic import H100, with_all_that_fits
+
+pytestmark = calls.needs_lowering
+
+SMALL = {
+    "data": {"resolution": 8, "window": 8, "context": 2},
+    "model.unet": {"width": 16, "multipliers": (1, 1), "heads": 2},
+    "model.dit": {"width": 64, "depth": 1, "heads": 2, "patch": 1},
+    "rollout": {"steps": 2, "cache": "off"},
+}
+
+
+def kernels_in(function, *arguments):
+    lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
+    return len(re.findall(r"custom_call @mosaic_gpu", lowered.as_text()))
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (lambda: calls.attention_block(8, 31, 64, 48), "window"),
+        (lambda: calls.attention_block(8, 128, 64, 48), "window"),
+        (lambda: calls.attention_block(8, 32, 9, 48), "whole tiles"),
+        (lambda: calls.attention_block(8, 32, 64, 48, dim=64), "heads of 32"),
+        (lambda: calls.attention_block(8, 32, 64, 48, heads=3), "even number of heads"),
+        (lambda: calls.attention_block(8, 32, 64, 40), "multiple of 16"),
+        (lambda: calls.attention_block(8, 32, 64, 192), "up to 96"),
+        (lambda: calls.attention_block(8, 32, 64, 96, heads=10), "shared memory"),
+        (lambda: calls.attention_block(4096, 64, 4096, 48), "2**31"),
+        (lambda: calls.linear_block(8, 32, 64, 48, heads=6), "at most 4 heads"),
+        (lambda: calls.linear_block(8, 32, 100, 48), "multiple of 64 pixels"),
+        (lambda: calls.group_norm(8, 32, 4, 4, 48), "multiple of 64 pixels"),
+        (lambda: calls.group_norm(8, 32, 8, 8, 24), "multiple of 16 channels"),
+        (lambda: calls.attend(8, 32, 256, 256, temporal=False), "divide 64"),
+        (lambda: calls.joint(8, 32, 16, 256), "multiple of 64 tokens"),
+        (lambda: calls.joint(8, 32, 64, 1024), "shared memory"),
+        (lambda: calls.mlp(8, 32, 64, 512), "up to 256"),
+        (lambda: calls.sublayer(1, 1, 64, 256, kind="mlp"), "even number of tiles"),
+    ],
+)
+def test_what_does_not_fit_is_named(call, reason):
+    assert reason in trial.obstacle(call(), H100)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backbone", "in_training", "in_sampling"), [("unet", 8, 4), ("dit", 8, 3)]
+)
+def test_kernels_lower_in_the_train_step_and_the_sampler(backbone, in_training, in_sampling):
+    config = settings.replace(RunConfig(), SMALL | {"model.backbone": backbone})
+    stepper, params = make_stepper(config), random_weights(config)
+    network = with_all_that_fits(stepper.network, stepper.network.calls(1, 8, 8), H100)
+    step = parallel_steps(dataclasses.replace(stepper, network=network))[0]
+    rows = np.arange(2).reshape(2, 1, 1)
+    shard = Shard(np.zeros((2, 1, 1, 8, 8, 8, 3), np.uint8), np.zeros((2, 1, 1, 8, 2), int), rows)
+    state = from_items(fresh_items(params, config.train), config.train)
+    inputs = (state, shard, np.int32(0), np.zeros(2, bool))
+    assert kernels_in(lambda *inputs: step(*inputs, True, True), *inputs) >= in_training
+
+    generator = sampling.chunk_generator(config)
+    network = with_all_that_fits(generator.network, generator.calls(1, 8, True), H100)
+    generator = dataclasses.replace(generator, network=network)
+    generate = functools.partial(sampling._generate_on, Mesh(jax.devices(), ("clips",)), generator)
+    history, keys = jnp.zeros((2, 2, 8, 8, 3)), jax.random.split(jax.random.key(0))
+    assert kernels_in(generate, params, history, keys, 0, None, jnp.arange(8) > 0) >= in_sampling
