@@ -10,7 +10,7 @@ from cct_jax.config import RunConfig
 from cct_jax.errors import InputError
 from tests.helpers import REPOSITORY
 from tools.benchmark import benchmark
-from tools.benchmarks import cases, measure, processes, table
+from tools.benchmarks import cases, measure, processes, table, traffic
 
 
 def test_counts_the_dits_arithmetic():
@@ -55,6 +55,45 @@ def test_every_case_has_valid_settings(size):
 def test_bad_input_is_refused_before_anything_runs(options, message):
     with pytest.raises(InputError, match=message):
         benchmark(**options)
+
+
+def test_counts_launches_bytes_and_spills():
+    program = """
+%fused (a: f32[9]) -> f32[9] {
+  ROOT %inside = f32[9]{0} negate(%a)
+}
+ENTRY %main (x: bf16[4,8]) -> f32[4] {
+  %x = bf16[4,8]{1,0} parameter(0)
+  %flat = bf16[32]{0} bitcast(%x)
+  %pair.1 = (f32[4]{0}, pred[2]{0}, u8[99]{0}) custom-call(%flat, %flat), custom_call_target="k"
+  %first = f32[4]{0} get-tuple-element(%pair.1), index=0
+  ROOT %out = f32[4]{0} fusion(%first), kind=kLoop, calls=%fused
+}"""
+    assert list(traffic.launches(program)) == [64 + 16 + 2, 16 + 16]  # u8 is a library's scratch
+    report = (
+        "8 bytes stack frame, 20 bytes spill stores, 36 bytes spill loads\nUsed 255 registers\n"
+        "(C7512) Potential Performance Loss: wgmma.mma_async instructions are serialized due to\n"
+        "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads\nUsed 80 registers\n"
+    )
+    assert traffic.read_ptxas(report) == {"kernels": 2, "most_spilled_bytes": 36, "serialised": 1}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("row", "limits"),
+    [
+        ("U-Net gradient", {"bytes_moved": 48e9, "temporary_bytes": 6 * 2**30}),
+        ("U-Net forward", {"bytes_moved": 16e9}),
+        ("DiT gradient", {"bytes_moved": 13e9, "launches": 550}),
+        ("DiT forward", {"bytes_moved": 1.6e9}),
+    ],
+)
+def test_traffic_on_an_h100_is_within_its_budget(row, limits):
+    pytest.importorskip("jax_plugins")
+    (found,) = benchmark(["traffic"], only=f"{row}: as set")["rows"]
+    assert found["kernels"] > 0
+    for name, limit in (limits | {"most_spilled_bytes": 64, "serialised": 0}).items():
+        assert found[name] <= limit, name
 
 
 def test_the_table_compares_each_row_with_its_baseline():

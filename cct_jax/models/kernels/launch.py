@@ -78,7 +78,9 @@ def launch(
         compiler_params=gpu.CompilerParams(
             approx_math=True,
             lowering_semantics=gpu.LoweringSemantics.Lane,
-            reduction_scratch_bytes=REDUCTION_SCRATCH,
+            # Warpgroups would share this scratch, in a race that the interpreter cannot see.
+            # Without it, a sum across warps fails to lower.
+            reduction_scratch_bytes=REDUCTION_SCRATCH if warpgroups == 1 else 0,
         ),
     )(dict(inputs))
     return SimpleNamespace(**dict(zip(results, arrays, strict=True)))

@@ -5,7 +5,7 @@ values and the output projection are folded into small matrices outside the kern
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,16 @@ MAX_WIDTH, MAX_HEADS = 96, 4  # registers hold a float32 matrix of this size
 PerFeature = Float[Array, "frames inner width"]  # or one for all frames
 
 
+class Folded(NamedTuple):
+    """The block's parameters, as they act on standardized pixels."""
+
+    w_q: PerFeature
+    b_q: Vector
+    w_k: PerFeature
+    w_update: Float[Array, "heads width width"]  # the values and the output projection
+    b_update: Vector
+
+
 def linear_block(
     card: Card,
     x: Tokens,
@@ -42,55 +52,48 @@ def linear_block(
     need(x.shape[3] % 16 == 0 and x.shape[3] <= MAX_WIDTH, "a multiple of 16 up to 96 as width")
     need(x.shape[2] % ROWS == 0, f"frames of a multiple of {ROWS} pixels")
     w_q, w_k, w_v = jnp.split(w_qkv.astype(F32), 3, axis=-1)
-    # The shift moves every pixel's key alike, so their softmax drops it.
-    folded = (w_q.T * scale)[None], (shift[:, None] * w_q).sum(0), (w_k.T * scale)[None]
-    rest = (scale, shift, w_v, w_out.astype(F32), b_out)
-    return _block(card, lax.collapse(x, 0, 2), *folded, rest).reshape(x.shape)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _forward(
-    card: Card, x: Frames, w_q: PerFeature, b_q: Vector, w_k: PerFeature, rest: tuple
-) -> tuple[Frames, tuple]:
-    pooled, log_mass = _pool(card, x, w_k)
-    return _mix(card, x, w_q, b_q, _mixer(pooled, *rest)), (
-        x,
-        w_q,
-        b_q,
-        w_k,
-        rest,
-        pooled,
-        log_mass,
+    by_head = w_v.reshape(-1, heads, DIM), w_out.astype(F32).reshape(heads, DIM, -1)
+    w_update = jnp.einsum("che,hek->hck", *by_head, precision="highest") * head_pairs.SCALE
+    # Each softmax sums to 1: the keys' drops the shift, and the queries' makes it a constant.
+    folded = Folded(
+        w_q=(w_q.T * scale)[None],
+        b_q=(shift[:, None] * w_q).sum(0),
+        w_k=(w_k.T * scale)[None],
+        w_update=scale[:, None] * w_update,
+        b_update=b_out + (shift[:, None] * w_update).sum((0, 1)),
     )
+    return _block(card, lax.collapse(x, 0, 2), folded).reshape(x.shape)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _backward(card: Card, saved: tuple, d_out: Frames) -> tuple:
-    x, w_q, b_q, w_k, rest, pooled, log_mass = saved
-    mixer, pull_back = jax.vjp(_mixer, pooled, *rest)
-    streams, matrices = {"x": x, "d_out": d_out}, {"w_q": w_q, "mixer": mixer}
-    d_mixer, d_w_q, d_b_q = _mix_gradients(card, streams, matrices, b_q)
-    d_pooled, *d_rest = pull_back(d_mixer)
+def _forward(card: Card, x: Frames, weights: Folded) -> tuple[Frames, tuple]:
+    pooled, log_mass = _pool(card, x, weights.w_k)
+    return _mix(card, x, weights, _mixer(pooled, weights.w_update)), (x, weights, pooled, log_mass)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _backward(card: Card, saved: tuple, d_out: Frames) -> tuple[Frames, Folded]:
+    x, weights, pooled, log_mass = saved
+    mixer, pull_back = jax.vjp(_mixer, pooled, weights.w_update)
+    streams, matrices = {"x": x, "d_out": d_out}, {"w_q": weights.w_q, "mixer": mixer}
+    d_mixer, d_w_q, d_b_q = _mix_gradients(card, streams, matrices, weights.b_q)
+    d_pooled, d_w_update = pull_back(d_mixer.astype(BF16))
     d_pooled = lax.reduce_precision(d_pooled, 8, 7)  # as the kernel will see it, in bf16
-    vectors = {"b_q": b_q, "log_mass": log_mass, "mean": (d_pooled * pooled).sum(-1)}
-    matrices |= {"w_k": w_k, "d_pooled": d_pooled}
+    vectors = {"b_q": weights.b_q, "log_mass": log_mass, "mean": (d_pooled * pooled).sum(-1)}
+    matrices |= {"w_k": weights.w_k, "d_pooled": d_pooled}
     d_x, d_w_k = _input_gradients(card, streams, matrices, vectors)
-    return d_x, d_w_q, d_b_q, d_w_k, tuple(d_rest)
+    d_b_update = d_mixer.sum((0, 1)) / len(weights.w_update)  # each head's queries sum to 1
+    return d_x, Folded(d_w_q, d_b_q, d_w_k, d_w_update, d_b_update)
 
 
 _block = jax.custom_vjp(lambda *arguments: _forward(*arguments)[0], nondiff_argnums=(0,))
 _block.defvjp(_forward, _backward)
 
 
-def _mixer(
-    pooled: PerFeature, scale: Vector, shift: Vector, w_v: Matrix, w_out: Matrix, b_out: Vector
-) -> PerFeature:
+def _mixer(pooled: PerFeature, w_update: Float[Array, "heads width width"]) -> PerFeature:
     """The matrix that takes a frame's queries to its update."""
-    (frames, inner, width), heads = pooled.shape, len(w_out) // DIM
-    pooled = ((pooled * scale + shift) * head_pairs.SCALE).reshape(frames, heads, DIM, width)
-    both = jnp.einsum("che,hek->hck", w_v.reshape(width, heads, DIM), w_out.reshape(heads, DIM, -1))
-    mixer = jnp.einsum("fhdc,hck->fhdk", pooled.astype(BF16), both.astype(BF16))
-    return mixer.reshape(frames, inner, width) + b_out / heads  # each head's queries sum to 1
+    by_head = pooled.astype(BF16).reshape(len(pooled), len(w_update), DIM, -1)
+    return jnp.einsum("fhdc,hck->fhdk", by_head, w_update.astype(BF16)).reshape(pooled.shape)
 
 
 def _pool(
@@ -127,7 +130,7 @@ def _pool(
     return (found.total * jnp.exp2(found.top - log_mass)[..., None]).sum(1), log_mass[:, 0]
 
 
-def _mix(card: Card, x: Frames, w_q: PerFeature, b_q: Vector, mixer: PerFeature) -> Frames:
+def _mix(card: Card, x: Frames, weights: Folded, mixer: PerFeature) -> Frames:
     def program(at: Pass) -> None:
         def work(tile: Any, _: None) -> None:
             total = tiles.read(tile.x)
@@ -136,12 +139,13 @@ def _mix(card: Card, x: Frames, w_q: PerFeature, b_q: Vector, mixer: PerFeature)
             for pair, mixer in enumerate(_in_pairs(at.shared.mixer)):
                 q = _queries(every[pair], at.given.b_q, pair)
                 (total,) = tiles.add_matmuls((total, (q.astype(BF16), mixer)))
-            at.emit(tile, total)
+            at.emit(tile, total + tiles.per_column(at.given.b_update))
 
         at.fold(work, None)
 
-    matrices = {"w_q": w_q, "mixer": mixer}
-    return over_frames(card, program, {"x": x}, matrices, {"b_q": b_q}, {}, emits=True).out
+    matrices = {"w_q": weights.w_q, "mixer": mixer}
+    vectors = {"b_q": weights.b_q, "b_update": weights.b_update}
+    return over_frames(card, program, {"x": x}, matrices, vectors, {}, emits=True).out
 
 
 def _mix_gradients(

@@ -76,7 +76,7 @@ class _ThroughGelu(Filling):
         tiles.write((shared.d_wide, d_wide))
         self.tiling.send(tile, shared.d_wide, results.d_wide, chunk * CHUNK)
         pl.when(chunk + 1 < worker.chunks)(lambda: self._fetch_slope(worker, chunk + 1))
-        results.d_b_in[tile, tiles.span(chunk, CHUNK)] = d_wide.sum(0)
+        results.d_b_in[tile, tiles.span(chunk, CHUNK)] = tiles.column_sums(shared.d_wide)
         return d_wide
 
     def _fetch_slope(self, worker: Worker, chunk: Array | int) -> None:

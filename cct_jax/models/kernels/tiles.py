@@ -74,6 +74,11 @@ def row_mean(x: Tile) -> Tile:
     return per_row(x.sum(1) * (1 / x.shape[1]), x)
 
 
+def column_sums(buffer: Ref) -> Float[Array, " columns"]:
+    """Read so that a column lies within one warp, which then needs no scratch to sum it."""
+    return _load(afresh(buffer).transpose((1, 0)), layout=FOR_MATMULS).astype(F32).sum(1)
+
+
 def split_columns(x: Tile, size: int) -> list[Tile]:
     return [x[:, first : first + size] for first in range(0, x.shape[1], size)]
 
