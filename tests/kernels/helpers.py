@@ -80,3 +80,28 @@ def sublayer(*shape, kind):
     arrays = half(*shape), *layer, *[half(*shape[:2], width)] * 3, _bias(shape, kind == "time")
     heads = 0 if kind == "mlp" else width // 32
     return call_of(ops.sublayer, *arrays, heads=heads, gradients=False)
+
+
+CASES = {
+    "block, five tiles on two blocks": lambda: attention_block(1, 32, 10, 48),
+    "block, window 16": lambda: attention_block(2, 16, 8, 48),
+    "block, width 96, window 64": lambda: attention_block(1, 64, 3, 96),
+    "block, two heads, window 8": lambda: attention_block(2, 8, 16, 32, heads=2),
+    "block in space": lambda: attention_block(1, 8, 16, 48, temporal=False),
+    "block, width 192": lambda: attention_block(1, 16, 8, 192, gradients=False),
+    "linear, a frame in three parts": lambda: linear_block(1, 2, 384, 48),
+    "linear, four tiles in turn": lambda: linear_block(1, 2, 256, 96),
+    "linear, two heads": lambda: linear_block(2, 2, 64, 32, heads=2),
+    "norm, padded": lambda: group_norm(2, 3, 16, 32, 48, padded=True),
+    "norm by frame": lambda: group_norm(1, 2, 8, 24, 64, across_frames=False, modulated=False),
+    "attend in space": lambda: attend(1, 3, 64, 128, temporal=False),
+    "attend in small frames": lambda: attend(1, 8, 16, 64, temporal=False, biased=False),
+    "attend in time": lambda: attend(2, 32, 4, 128, temporal=True),
+    "joint": lambda: joint(2, 2, 64, 256),
+    "joint, width 512, two tiles a frame": lambda: joint(1, 2, 128, 512),
+    "mlp": lambda: mlp(1, 2, 64, 256),
+    "mlp, two blocks": lambda: mlp(2, 8, 16, 64),
+    "sublayer mlp": lambda: sublayer(1, 2, 128, 64, kind="mlp"),
+    "sublayer in space": lambda: sublayer(1, 2, 64, 256, kind="space"),
+    "sublayer in time": lambda: sublayer(2, 32, 4, 256, kind="time"),
+}

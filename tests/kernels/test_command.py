@@ -50,7 +50,6 @@ def test_trains_and_rolls_out_as_without_kernels(
         return output, losses, np.load(folder / "generated" / "00000.npy").astype(float)
 
     (output, losses, frames), (_, plain_losses, plain_frames) = run("auto"), run("off")
-    print(output, losses, plain_losses, np.abs(frames - plain_frames).mean())
     for use, names in {"training": in_training, "sampling": in_sampling}.items():
         used = output.partition(f"Kernels for {use}: ")[2].splitlines()[0].partition(";")[0]
         assert sorted(part.split()[0] for part in used.split(", ")) == names
@@ -60,8 +59,7 @@ def test_trains_and_rolls_out_as_without_kernels(
 
 def test_a_pallas_kernel_that_is_wrong_or_hangs_is_turned_down(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("CCT_CACHE_DIR", str(tmp_path))
-    for name, value in INTERPRETED.items():
-        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("NPROC", INTERPRETED["NPROC"])
     monkeypatch.setattr(kernel_choice, "find_card", lambda: kernel_choice.INTERPRETER)
     monkeypatch.setattr(kernel_choice, "SECONDS_TO_RUN", 40)
     for op, kernel in {"mlp": "mlp_without_its_bias", "joint": "joint_that_waits_for_ever"}.items():

@@ -21,37 +21,10 @@ pytestmark = [calls.needs_interpreter, pytest.mark.slow]
 BOUND = 1.25  # times the distance of XLA in bf16
 FLOAT32 = 1e-5  # the distance of a sum that never passes through bf16
 
-CALLS = {
-    "block, five tiles on two blocks": lambda: calls.attention_block(1, 32, 10, 48),
-    "block, window 16": lambda: calls.attention_block(2, 16, 8, 48),
-    "block, width 96, window 64": lambda: calls.attention_block(1, 64, 3, 96),
-    "block, two heads, window 8": lambda: calls.attention_block(2, 8, 16, 32, heads=2),
-    "block in space": lambda: calls.attention_block(1, 8, 16, 48, temporal=False),
-    "block, width 192": lambda: calls.attention_block(1, 16, 8, 192, gradients=False),
-    "linear, a frame in three parts": lambda: calls.linear_block(1, 2, 384, 48),
-    "linear, four tiles in turn": lambda: calls.linear_block(1, 2, 256, 96),
-    "linear, two heads": lambda: calls.linear_block(2, 2, 64, 32, heads=2),
-    "norm, padded": lambda: calls.group_norm(2, 3, 16, 32, 48, padded=True),
-    "norm by frame": lambda: calls.group_norm(
-        1, 2, 8, 24, 64, across_frames=False, modulated=False
-    ),
-    "attend in space": lambda: calls.attend(1, 3, 64, 128, temporal=False),
-    "attend in small frames": lambda: calls.attend(1, 8, 16, 64, temporal=False, biased=False),
-    "attend in time": lambda: calls.attend(2, 32, 4, 128, temporal=True),
-    "joint": lambda: calls.joint(2, 2, 64, 256),
-    "joint, width 512, two tiles a frame": lambda: calls.joint(1, 2, 128, 512),
-    "mlp": lambda: calls.mlp(1, 2, 64, 256),
-    "mlp, two blocks": lambda: calls.mlp(2, 8, 16, 64),
-    "sublayer mlp": lambda: calls.sublayer(1, 2, 128, 64, kind="mlp"),
-    "sublayer in space": lambda: calls.sublayer(1, 2, 64, 256, kind="space"),
-    "sublayer in time": lambda: calls.sublayer(2, 32, 4, 256, kind="time"),
-}
 
-
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", calls.CASES)
 def test_a_kernel_is_as_close_to_float32_as_xla(name):
-    measured = trial.Trial(CALLS[name](), INTERPRETER).run()
-    print(name, measured.errors)
+    measured = trial.Trial(calls.CASES[name](), INTERPRETER).run()
     for result, (fused, xla) in measured.errors.items():
         assert fused <= BOUND * xla + FLOAT32, result
         assert fused < 0.02, result
@@ -119,6 +92,5 @@ def test_a_whole_model_is_as_close_to_float32_as_xla(config, gradients, fused):
     assert {call.name for call in network.plan.approved} == fused
     exact = results(Network(config, recency_bias=0.2))
     for ours, xla, truth in zip(results(network), results(plain), exact, strict=True):
-        print("MODEL", config.backbone, trial.distance(ours, truth), trial.distance(xla, truth))
         assert 0 < trial.distance(ours, truth) <= BOUND * trial.distance(xla, truth)
         assert (ours != xla).any()

@@ -62,6 +62,13 @@ def test_what_does_not_fit_is_named(call, reason):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", calls.CASES)
+def test_each_kernel_lowers(name):
+    call = calls.CASES[name]()
+    assert kernels_in(trial.with_gradients(call, H100), *trial.random_inputs(call)) > 0
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backbone", "in_training", "in_sampling"), [("unet", 8, 4), ("dit", 8, 3)]
 )

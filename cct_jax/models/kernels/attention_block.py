@@ -136,9 +136,8 @@ def _pair_gradients(card: Card, tiling: Tiling, inputs: dict[str, Any]) -> tuple
         def work(tile: Array, release: Callable[[], None], totals: list[Tile]) -> list[Tile]:
             tiles.write((shared.y, _normalised(tiles.read(shared.x), given)))
             q, k = tiles.matmuls(*[(shared.y, transposed(w)) for w in w_qkv[:2]])
-            tiles.write(
-                *[(qkv[i], head_pairs.rotate(t, given.tables)) for i, t in enumerate((q, k))]
-            )
+            q, k = (head_pairs.rotate(part, given.tables) for part in (q, k))
+            tiles.write((qkv[0], q), (qkv[1], k))
             v, d_mixed = tiles.matmuls(
                 (shared.y, transposed(w_qkv[2])), (shared.d_out, transposed(w_out))
             )
@@ -170,14 +169,13 @@ def _pair_gradients(card: Card, tiling: Tiling, inputs: dict[str, Any]) -> tuple
             return totals
 
         totals = [tiles.zeros(width)] * 4 if summed else []
-        for i, total in enumerate(
-            _for_each_tile(tiling, blocks, given, shared, fetched, work, totals)
-        ):
+        totals = _for_each_tile(tiling, blocks, given, shared, fetched, work, totals)
+        for i, total in enumerate(totals):
             results.matrices[lax.axis_index("block"), i] = total
 
     results = {
         "d_x": tiling.result(width),
-        "sums": jax.ShapeDtypeStruct((tiling.tiles, 3, width), F32),
+        "sums": jax.ShapeDtypeStruct((tiling.tiles, 3, tiles.in_whole_lines(width)), F32),
     }
     if summed:
         results["matrices"] = jax.ShapeDtypeStruct((blocks, 4, PAIR, width), F32)
@@ -185,11 +183,12 @@ def _pair_gradients(card: Card, tiling: Tiling, inputs: dict[str, Any]) -> tuple
         sent = {"d_qkv": 3 * PAIR, "mixed": PAIR, "y": width}
         results |= {name: tiling.result(features) for name, features in sent.items()}
     found = launch(card, body, {"block": blocks}, inputs, results, scratch)
+    sums = found.sums.sum(0)[:, :width]
     if summed:
-        return found.d_x, found.matrices.sum(0), found.sums.sum(0)
+        return found.d_x, found.matrices.sum(0), sums
     outer = [(found.d_qkv, found.y), (found.mixed, inputs["d_out"])]
     d_matrices = jnp.concatenate([tiling.summed_outer(*sides) for sides in outer])
-    return found.d_x, d_matrices.reshape(4, PAIR, width), found.sums.sum(0)
+    return found.d_x, d_matrices.reshape(4, PAIR, width), sums
 
 
 def _normalised(x: Tile, given: Any) -> Tile:
@@ -201,10 +200,10 @@ def _through_layer_norm(d_y: Tile, given: Any, shared: Any, sums: Ref) -> None:
     """Adds to `shared.d_x`, and sums the tile's gradients for the scale, shift and bias."""
     # Standardizing again is cheaper than holding its registers through the heads.
     normal, factor = tiles.standardize(tiles.read(shared.x), UNET_EPS)
-    sums[0], sums[1] = (d_y * normal).sum(0), d_y.sum(0)
+    sums[0], sums[1] = tiles.padded_sums(d_y * normal), tiles.padded_sums(d_y)
     d_x = tiles.through_standardize(d_y * tiles.per_column(given.scale), normal, factor)
     tiles.write((shared.d_x, tiles.read(shared.d_x) + d_x))
-    sums[2] = tiles.read(shared.d_out).sum(0)
+    sums[2] = tiles.padded_sums(tiles.read(shared.d_out))
 
 
 def _arranged(

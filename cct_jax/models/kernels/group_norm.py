@@ -45,8 +45,8 @@ def _sums(
     }
 
     def body(given: Any, results: Any, shared: Any) -> None:
-        frame, part, columns = map(lax.axis_index, grid)
-        columns = tiles.span(columns, step)
+        place = frame, part, _ = tuple(map(lax.axis_index, grid))
+        columns = tiles.span(lax.axis_index("step"), step)
         spread = [tiles.per_column(v.at[frame, columns], FOR_STREAMING) for v in given.vectors]
 
         def add(index: Any, totals: list[Tile]) -> list[Tile]:
@@ -62,12 +62,15 @@ def _sums(
 
         totals = lax.fori_loop(0, count // at_once, add, [tiles.zeros(step, FOR_STREAMING)] * 2)
         for result, total in zip((results.first, results.second), totals, strict=True):
-            result[frame, part, columns] = total.sum(0)
+            result[place] = tiles.padded_sums(total, FOR_STREAMING)
 
     inputs = {
         "features": [x.reshape(batch * time, -1, channels) for x in features],
         "vectors": [vector.reshape(-1, channels) for vector in vectors],
     }
-    sums = jax.ShapeDtypeStruct((grid["frame"], grid["part"], channels), F32)
+    sums = jax.ShapeDtypeStruct((*grid.values(), tiles.in_whole_lines(step)), F32)
     found = launch(card, body, grid, inputs, {"first": sums, "second": sums}, {})
-    return [part.sum(1).reshape(batch, time, channels) for part in (found.first, found.second)]
+    return [
+        part[..., :step].sum(1).reshape(batch, time, channels)
+        for part in (found.first, found.second)
+    ]

@@ -88,7 +88,7 @@ def _backward(card: Card, saved: tuple, grads: tuple[Tokens, Tokens]) -> tuple:
 
         def store_sum(which: int, step: Array, term: Tile) -> None:
             columns = tiles.span(which * steps + step, STEP)
-            results.d_vectors[tile, columns] = term.sum(0).astype(results.d_vectors.dtype)
+            results.d_vectors[tile, columns] = term.sum(0)
 
         def through_modulation(step: Array) -> list[Tile]:
             normal, d_y, d_normal = terms(step)
@@ -111,10 +111,8 @@ def _backward(card: Card, saved: tuple, grads: tuple[Tokens, Tokens]) -> tuple:
             store_sum(GATE, step, d_h * (change.astype(F32) + vector(None, step)))
             results.d_b_out[tile, place[1]] = d_update.sum(0)
 
-    # Where a frame is one tile, its sums are final, and need no launch to round them.
-    sums_dtype = vectors.dtype if tiles_a_frame == 1 else F32
     results = dict.fromkeys(("d_h", "d_update"), tiling.result(width)) | {
-        "d_vectors": jax.ShapeDtypeStruct((tiling.tiles, 3 * width), sums_dtype),
+        "d_vectors": jax.ShapeDtypeStruct((tiling.tiles, 3 * width), F32),
         "d_b_out": jax.ShapeDtypeStruct((tiling.tiles, width), F32),
     }
     read_once = {"d_h": d_h, "update": update}

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as gpu
 from jaxtyping import Array
 
@@ -98,15 +97,11 @@ class _Modulated(Filling):
             tiles.write((worker.shared.y.at[:, tiles.span(step, STEP)], y))
 
     def middle(self, worker: Worker, chunk: Array, product: Callable[[], Tile]) -> Tile:
-        left = self.core.middle(worker, chunk, product)
-
-        @pl.when(chunk == worker.chunks - 1)
-        def _() -> None:  # the residual comes back during the last matmul
-            self.tiling.fetch(worker.tile, worker.given.y, worker.shared.y, worker.shared.ready)
-
-        return left
+        return self.core.middle(worker, chunk, product)
 
     def finish(self, worker: Worker, total: Tile) -> Iterator[Tile]:
+        # The residual comes back from the L2 cache; fetching it inside the loop would spill.
+        self.tiling.fetch(worker.tile, worker.given.y, worker.shared.y, worker.shared.ready)
         gpu.barrier_wait(worker.shared.ready)
         for step, part in enumerate(tiles.split_columns(total, STEP)):
             columns = tiles.span(step, STEP)

@@ -17,6 +17,7 @@ Product = tuple[Tile | Ref, Ref]  # a left side in shared memory needs the right
 
 ROWS = 64  # of one tensor-core matmul
 STEP = 64  # the columns that a pass over a wide tile takes at a time
+LINE = 32  # float32 values in a cache line
 BF16, F32 = jnp.bfloat16, jnp.float32
 LOG2_E = math.log2(math.e)  # the hardware's exponential has base 2
 FOR_MATMULS = gpu.Layout.WGMMA
@@ -72,6 +73,17 @@ def per_row(values: Float[Array, " rows"], like: Tile, layout: Any = FOR_MATMULS
 
 def row_mean(x: Tile) -> Tile:
     return per_row(x.sum(1) * (1 / x.shape[1]), x)
+
+
+def in_whole_lines(columns: int) -> int:
+    return -(-columns // LINE) * LINE
+
+
+def padded_sums(x: Tile, layout: Any = FOR_MATMULS) -> Float[Array, " lines"]:
+    """Each column's sum, then zeros: a store to global memory must fill its cache lines."""
+    if missing := in_whole_lines(x.shape[1]) - x.shape[1]:
+        x = jnp.concatenate([x, zeros(missing, layout)], axis=1)
+    return x.sum(0)
 
 
 def column_sums(buffer: Ref) -> Float[Array, " columns"]:

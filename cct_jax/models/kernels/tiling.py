@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from cct_jax.models.attention import Tokens
 from cct_jax.models.dispatch import need
-from cct_jax.models.kernels.tiles import BF16, F32, ROWS, Ref, span
+from cct_jax.models.kernels.tiles import BF16, F32, ROWS, Ref, afresh, span
 
 
 class Tiling(NamedTuple):
@@ -74,12 +74,13 @@ class Tiling(NamedTuple):
         columns = buffer.shape[1]
         if not self.temporal:
             return [(view.at[span(tile, ROWS), pl.ds(column, columns)], buffer)]
+        tile = lax.optimization_barrier(tile)  # as `afresh` does for the other side
         features, first = view.shape[2] // self.pixels, tile * self.copies
         clip, pixel = lax.div(first, self.pixels), lax.rem(first, self.pixels)
         return [
             (
                 view.at[clip, :, pl.ds((pixel + i) * features + column, columns)],
-                buffer.at[span(i, self.frames)],
+                afresh(buffer).at[span(i, self.frames)],
             )
             for i in range(self.copies)
         ]
