@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from einops import rearrange, repeat
 from jaxtyping import Array, Bool, Float
 
 from cct_jax.models.embeddings import rotate
@@ -83,6 +84,23 @@ def attend_in_time(
     q, k, v = (part.transpose(0, 2, 3, 1, 4) for part in split_heads(qkv, heads))
     cached = bias.shape[1] - bias.shape[0]
     q, k = rotate(q, cached), rotate(k, cached)
+    return _mix_in_time(q, k, v, bias, past), (k, v)
+
+
+def project_and_attend_in_time(
+    y: Tokens, w_qkv: Float[Array, "width 3*inner"], heads: int, bias: LogitBias
+) -> Tokens:
+    """Rotates the weights for each frame, and not the tokens: less work where `y` is narrow."""
+    w_qk, w_v = jnp.split(w_qkv, [2 * w_qkv.shape[1] // 3], axis=1)
+    by_frame = rotate(repeat(w_qk, "c (n h d) -> n c h t d", n=2, h=heads, t=y.shape[1]))
+    q, k = (jnp.einsum("btpc,chtd->bphtd", y, w.astype(y.dtype)) for w in by_frame)
+    v = rearrange(project(y, w_v), "b t p (h d) -> b p h t d", h=heads)
+    return _mix_in_time(q, k, v, bias, None)
+
+
+def _mix_in_time(
+    q: Sequences, k: Sequences, v: Sequences, bias: LogitBias, past: KeysValues | None
+) -> Tokens:
     # The cache is read where it lies: joining it to the new frames would copy it at every step.
     keys, values = ([k], [v]) if past is None else ([past[0], k], [past[1], v])
     logits = jnp.concatenate(
@@ -93,9 +111,9 @@ def attend_in_time(
         axis=-1,
     )
     weights = softmax(logits * q.shape[-1] ** -0.5 + bias).astype(v.dtype)
-    shares = [weights] if past is None else jnp.split(weights, [cached], axis=-1)
+    shares = [weights] if past is None else jnp.split(weights, [past[0].shape[-2]], axis=-1)
     mixed = sum(jnp.matmul(share, value) for share, value in zip(shares, values, strict=True))
-    return jnp.transpose(mixed, (0, 3, 1, 2, 4)).reshape(*qkv.shape[:-1], -1), (k, v)
+    return rearrange(mixed, "b p h t d -> b t p (h d)")
 
 
 def cache_of(layer: nn.Module) -> Cache:

@@ -66,19 +66,33 @@ _together.defvjp(lambda parts: (parts, None), lambda _, grads: (lax.optimization
 
 
 def _convolve(images: Images, kernel: Kernel, stride: int) -> Images:
-    padding = [(size // 2, size // 2) for size in kernel.shape[:2]]
-    return lax.conv_general_dilated(
-        images, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+    half = len(kernel) // 2
+
+    def padded_by(extra: int) -> Images:
+        padding, axes = [(half, half), (half, half + extra)], ("NHWC", "HWIO", "NHWC")
+        out = lax.conv_general_dilated(images, kernel, (stride,) * 2, padding, None, None, axes)
+        return out[:, :, : out.shape[2] - extra]
+
+    if stride > 1 or len(kernel) != 3:
+        return padded_by(0)
+    # On a CPU, XLA gives an evenly padded convolution to a library that may use only one core.
+    return lax.platform_dependent(cpu=lambda: padded_by(1), default=lambda: padded_by(0))
 
 
 def _backward(stride: int, saved: tuple[Images, Kernel], d_out: Images) -> tuple[Images, Kernel]:
     images, kernel = saved
-    d_images, d_kernel = jax.vjp(functools.partial(_convolve, stride=stride), *saved)[1](d_out)
+
+    def by_autodiff() -> tuple[Images, Kernel]:
+        return jax.vjp(functools.partial(_convolve, stride=stride), *saved)[1](d_out)
+
+    def for_a_cpu() -> tuple[Images, Kernel]:
+        turned = kernel[::-1, ::-1].swapaxes(2, 3)
+        d_images = _convolve(d_out, turned, 1) if len(kernel) == 3 else by_autodiff()[0]
+        return d_images, _kernel_gradient(images, d_out, len(kernel))
+
     if stride > 1 or len(kernel) > 3:
-        return d_images, d_kernel
-    by_matmul = functools.partial(_kernel_gradient, images, d_out, len(kernel))
-    return d_images, lax.platform_dependent(cpu=by_matmul, default=lambda: d_kernel)
+        return by_autodiff()
+    return lax.platform_dependent(cpu=for_a_cpu, default=by_autodiff)
 
 
 _with_written_gradient = jax.custom_vjp(_convolve, nondiff_argnums=(2,))

@@ -1,7 +1,7 @@
 """The steps of both backbones that have a fused kernel, written in plain JAX.
 
 Each is its kernel's twin: what runs where the kernel does not, and what it is checked against.
-Parameters come in as they are stored. `logit_bias` gets no gradient.
+Parameters come in as they are stored. `logit_bias` is a constant: kernels give it no gradient.
 """
 
 from typing import NamedTuple
@@ -55,7 +55,7 @@ def attend(
     qkv = qkv if b_qkv is None else qkv + b_qkv.astype(qkv.dtype)
     if logit_bias is None:
         return attention.attend_in_space(qkv, heads)
-    return attention.attend_in_time(qkv, heads, jax.lax.stop_gradient(logit_bias))[0]
+    return attention.attend_in_time(qkv, heads, logit_bias)[0]
 
 
 def _self_attention(
@@ -68,9 +68,12 @@ def _self_attention(
     cache: Cache = None,
 ) -> Tokens:
     """With both projections, but for the last one's bias."""
-    if cache is None or logit_bias is None:
-        return project(attend(project(y, w_qkv), b_qkv, logit_bias, heads=heads), w_out)
-    mixed = attention.attend_with_cache(cache, project(y, w_qkv, b_qkv), heads, logit_bias)
+    if logit_bias is not None and cache is not None:
+        mixed = attention.attend_with_cache(cache, project(y, w_qkv, b_qkv), heads, logit_bias)
+    elif logit_bias is not None and b_qkv is None and len(w_qkv) < len(w_out):
+        mixed = attention.project_and_attend_in_time(y, w_qkv, heads, logit_bias)
+    else:
+        mixed = attend(project(y, w_qkv), b_qkv, logit_bias, heads=heads)
     return project(mixed, w_out)
 
 

@@ -88,3 +88,12 @@ def test_training_takes_the_gradient_of_the_network_that_samples(name):
         lambda params: network.denoise(params, *window),
         params,
     )
+
+
+def test_rotating_the_weights_equals_rotating_the_tokens():
+    bias = attention.timeline(5, 0, jnp.arange(5) > 0, causal=True, recency=0.3).bias
+    assert_same_both_ways(
+        lambda y, w: attention.project_and_attend_in_time(y, w / 3, 2, bias),
+        lambda y, w: attention.attend_in_time(y @ w / 3, 2, bias)[0],
+        *normal((2, 5, 3, 6), (6, 24)),
+    )

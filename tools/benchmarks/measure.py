@@ -136,7 +136,8 @@ def forward_flops(config: RunConfig) -> int:
 def _flops(jaxpr: Jaxpr) -> int:
     total = 0
     for equation in jaxpr.eqns:
-        total += sum(map(_flops, jaxprs_in_params(equation.params)))
+        inner = [_flops(called) for called in jaxprs_in_params(equation.params)]
+        total += min(inner) if equation.primitive.name == "cond" else sum(inner)
         if equation.primitive.name in ("dot_general", "conv_general_dilated"):
             numbers, right = equation.params["dimension_numbers"], equation.invars[1].aval.shape
             summed = numbers.rhs_spec[1:] if hasattr(numbers, "rhs_spec") else numbers[0][1]
