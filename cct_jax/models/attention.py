@@ -3,6 +3,7 @@
 These are plain einsums: on sequences of 32 and 64, cuDNN's fused attention is slower.
 """
 
+import functools
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -112,7 +113,7 @@ def _mix_in_time(
     )
     weights = softmax(logits * q.shape[-1] ** -0.5 + bias).astype(v.dtype)
     shares = [weights] if past is None else jnp.split(weights, [past[0].shape[-2]], axis=-1)
-    mixed = sum(jnp.matmul(share, value) for share, value in zip(shares, values, strict=True))
+    mixed = functools.reduce(jnp.add, map(jnp.matmul, shares, values))
     return rearrange(mixed, "b p h t d -> b t p (h d)")
 
 
