@@ -26,9 +26,8 @@ class Projection(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: int, outputs: int) -> tuple[ops.Matrix, ops.Vector]:
-        return self.param("kernel", XAVIER, (inputs, outputs)), self.param(
-            "bias", ZEROS, (outputs,)
-        )
+        kernel = self.param("kernel", XAVIER, (inputs, outputs))
+        return kernel, self.param("bias", ZEROS, (outputs,))
 
 
 def attention_layer(width: int) -> ops.Layer:
@@ -50,20 +49,15 @@ class TemporalAttention(nn.Module):
 
     @nn.compact
     def __call__(self, stream: Stream, vectors: Vectors, timeline: Timeline) -> Stream:
-        layer = attention_layer(stream.h.shape[-1])
-        return ops.through_sublayer(
-            stream, layer, vectors, timeline.bias, self.heads, cache_of(self)
-        )
+        layer, cache = attention_layer(stream.h.shape[-1]), cache_of(self)
+        return ops.through_sublayer(stream, layer, vectors, timeline.bias, self.heads, cache)
 
 
 class Mlp(nn.Module):
     @nn.compact
     def __call__(self, stream: Stream, vectors: Vectors, timeline: Timeline) -> Stream:
-        width, widen, narrow = (
-            stream.h.shape[-1],
-            Projection(name="widen"),
-            Projection(name="narrow"),
-        )
+        width = stream.h.shape[-1]
+        widen, narrow = Projection(name="widen"), Projection(name="narrow")
         layer = ops.Layer(*widen(width, 4 * width), *narrow(4 * width, width))
         return ops.through_sublayer(stream, layer, vectors)
 
