@@ -98,7 +98,7 @@ class ResidualBlock(nn.Module):
         if channels == features:
             return convolve(h, kernel, bias, residual=x)
         w_skip, b_skip = Weights(name="skip")(channels, features)
-        bias += b_skip
+        bias = bias + b_skip  # not in place: the parameters may be NumPy arrays
         if head:  # folded into the weights, so that the wide sum is never made
             fold = functools.partial(jnp.einsum, "io,...i->...o", head[0], precision="highest")
             kernel, w_skip, bias = fold(kernel), fold(w_skip), fold(bias) + head[1]
