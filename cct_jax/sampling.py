@@ -82,10 +82,12 @@ def chunk_generator(config: RunConfig) -> ChunkGenerator:
     rollout, data = config.rollout, config.data
     precision = config.train.precision if rollout.precision == "auto" else rollout.precision
     layout = PROTOCOLS[rollout.protocol](data.window, data.context)
+    network = Network(config.model, precision, data.frame_skip, rollout.recency_bias)
+    wanted = network.supports_cache if rollout.cache == "auto" else rollout.cache == "on"
     return ChunkGenerator(
-        Network(config.model, precision, data.frame_skip, rollout.recency_bias),
+        network,
         WindowSampler(Schedule(config.diffusion), rollout.of_one_window(), layout),
-        cached=rollout.cache != "off" and config.model.frame_causal and layout.history > 0,
+        cached=wanted and layout.history > 0,
     )
 
 
@@ -95,9 +97,10 @@ def _with_kernels(
     """No kernel reads the cache, so `auto` does without one that spares only a few frames."""
     generator = chunk_generator(config)
     history, chunk, _ = generator.window.layout
+    padded = context < history and generator.network.follows_timeline
 
     def chosen(generator: ChunkGenerator) -> tuple[ChunkGenerator, str]:
-        calls = functools.partial(generator.calls, clips, config.data.resolution, context < history)
+        calls = functools.partial(generator.calls, clips, config.data.resolution, padded)
         network, summary = kernel_choice.choose(generator.network, calls, workdir)
         return replace(generator, network=network), summary
 
@@ -163,8 +166,8 @@ class Sampler:
 
         keys = clip_keys(seed, first_clip + np.arange(self.batch_size))
         actions = None if context_actions is None else self._padded(context_actions)
-        layout = self.generator.window.layout
-        return Rollout(generate, layout, to_signed(self._padded(context)), keys, actions)
+        layout, pads = self.generator.window.layout, self.generator.network.follows_timeline
+        return Rollout(generate, layout, to_signed(self._padded(context)), keys, actions, pads)
 
     def advance(self, rollout: Rollout, actions: ActionIds | None) -> Pixels:
         with runtime.out_of_memory_advice(MEMORY_ADVICE):

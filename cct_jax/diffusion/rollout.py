@@ -1,4 +1,4 @@
-"""Slides the window, to any horizon, with shapes that never change."""
+"""Slides the window, to any horizon, with shapes that need not change."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,8 @@ class Rollout:
     """A rollout in progress. It keeps only the frames that the next window needs.
 
     Too short a history is padded at the front and masked; positions in time are relative, so
-    this equals a shorter window.
+    this equals a shorter window. For a model that would ignore the mask, `pads=False` gives it
+    the shorter windows themselves, and each length is compiled.
     """
 
     def __init__(
@@ -35,8 +36,9 @@ class Rollout:
         context: Video,
         keys: Key[Array, " batch"],
         context_actions: Int[Array, "batch context skip"] | None = None,
+        pads: bool = True,
     ) -> None:
-        self._generate, self._layout, self._keys = generate, layout, keys
+        self._generate, self._layout, self._keys, self._pads = generate, layout, keys, pads
         self._context, self._made = context.shape[1], 0
         self._history = self._latest(context, padding=0)
         self._actions = None if context_actions is None else self._latest(context_actions, -1)
@@ -45,7 +47,8 @@ class Rollout:
         """The next chunk. It takes `actions` if the rollout began with its context's."""
         history, chunk, _ = self._layout
         valid = None
-        if self._context < history:  # kept once the window is full, to reuse the compiled loop
+        # The mask is kept once the window is full, to reuse the compiled loop.
+        if self._pads and self._context < history:
             valid = jnp.asarray(np.arange(-history, chunk) >= -(self._context + self._made))
         if self._actions is not None and actions is not None:
             actions = jnp.concatenate([self._actions, actions], axis=1)
@@ -57,7 +60,7 @@ class Rollout:
 
     def _latest(self, frames: Array, padding: int) -> Array:
         surplus = frames.shape[1] - self._layout.history
-        if surplus >= 0:
-            return frames[:, surplus:]
+        if surplus >= 0 or not self._pads:
+            return frames[:, max(surplus, 0) :]
         widths = [(0, 0), (-surplus, 0)] + [(0, 0)] * (frames.ndim - 2)
         return jnp.pad(frames, widths, constant_values=padding)

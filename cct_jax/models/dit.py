@@ -64,6 +64,7 @@ class Mlp(nn.Module):
 
 class DiT(nn.Module):
     config: ModelConfig
+    follows_timeline = True
 
     @nn.compact
     def __call__(

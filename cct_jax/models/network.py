@@ -17,6 +17,7 @@ from cct_jax.models.dit import DiT
 from cct_jax.models.unet import UNet
 
 BACKBONES: dict[str, Callable[[ModelConfig], nn.Module]] = {"unet": UNet, "dit": DiT}
+OWN_MIXING = "does not set follows_timeline, so it may mix frames in a way of its own"
 
 Params = Any
 Video = Float[Array, "batch time height width 3"]
@@ -33,9 +34,24 @@ class Network:
     recency_bias: float = 0.0  # taken from a temporal logit for each frame of distance
     plan: dispatch.Plan = dispatch.Plan()
 
+    def __post_init__(self) -> None:
+        require(
+            not self.recency_bias or self.follows_timeline,
+            f"rollout.recency_bias would do nothing: {self.config.backbone} {OWN_MIXING}",
+        )
+
     @property
     def module(self) -> nn.Module:
         return BACKBONES[self.config.backbone](self.config)
+
+    @property
+    def follows_timeline(self) -> bool:
+        """Whether the backbone vouches that it honours the cache, padding and the recency bias."""
+        return getattr(self.module, "follows_timeline", False)
+
+    @property
+    def supports_cache(self) -> bool:
+        return self.config.frame_causal and self.follows_timeline
 
     def init(self, key: Array) -> Params:
         """Float32 parameters, which fit any window and resolution."""
@@ -84,6 +100,7 @@ class Network:
             "this model is not frame-causal: later frames change earlier ones, so no key/value "
             "cache is exact for it",
         )
+        require(self.follows_timeline, f"{self.config.backbone} has no cache: it {OWN_MIXING}")
         cached = history.shape[1]
         before, after = (None, None) if actions is None else jnp.split(actions, [cached], axis=1)
         history_valid = None if valid is None else valid[:cached]

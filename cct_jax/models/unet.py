@@ -33,6 +33,7 @@ class Stage(nn.Module):
 
 class UNet(nn.Module):
     config: ModelConfig
+    follows_timeline = True
 
     @nn.compact
     def __call__(
