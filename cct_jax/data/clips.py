@@ -6,6 +6,14 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from jaxtyping import Int, UInt8
 
+from cct_jax.data.actions import action_problem
+from cct_jax.data.seen import Seen
+from cct_jax.errors import require
+from cct_jax.files import digest
+
+WINDOW_RULE = 2  # raise it whenever the same footage would give other evaluation clips
+ACTIONS_SAMPLED = 1024
+
 Starts = Int[np.ndarray, "batch 2"]  # rows of (recording, first source frame)
 
 
@@ -24,7 +32,7 @@ class Clips(Protocol):
         """Windows drawn uniformly, with replacement."""
 
     def fixed_starts(self, frames: int, skip: int) -> Starts:
-        """Disjoint clips. The list for more frames is a prefix of the list for fewer."""
+        """Disjoint evaluation clips. Each keeps its start at more frames, as far as it fits."""
 
     def read(self, starts: Starts, frames: int, skip: int) -> Batch:
         """Called from several threads at once."""
@@ -42,10 +50,43 @@ class DrawnClips(Protocol):
 
 @dataclass(frozen=True)
 class Dataset:
+    """The methods suit clips that are computed, and whose two sides share nothing by design."""
+
     train: Clips
     held_out: Clips
     has_actions: bool
     fingerprint: str  # changes exactly when the clips do
+    left_out: int = 0  # held-out source frames that are not scored, because they were trained on
+
+    @property
+    def held_out_fingerprint(self) -> str:
+        """Changes exactly when the evaluation clips do."""
+        return digest([WINDOW_RULE, self._held_out_content()])
+
+    def seen(self) -> Seen:
+        """The training side."""
+        return Seen(frozenset([self.fingerprint]))
+
+    def unseen_by(self, seen: Seen) -> "Dataset":
+        """The same dataset, but for the held-out footage that `seen` covers."""
+        return self
+
+    def count_held_out(self, frames: int, skip: int) -> int:
+        return len(self.held_out.fixed_starts(frames, skip))
+
+    def held_out_starts(self, count: int, frames: int, skip: int) -> Starts:
+        return self.held_out.fixed_starts(frames, skip)[:count]
+
+    def require_usable_actions(self) -> None:
+        """Raises if the model's ids cannot stand for the actions, judging by a sample of them."""
+        if self.has_actions:
+            starts = self.train.random_starts(np.random.default_rng(0), ACTIONS_SAMPLED, 2, 1)
+            for some in np.split(starts, 32):
+                problem = action_problem(self.train.read(some, 2, 1).actions, "this dataset")
+                require(not problem, problem)
+
+    def _held_out_content(self) -> object:
+        return self.fingerprint
 
 
 def span(frames: int, skip: int) -> int:

@@ -17,6 +17,7 @@ from cct_jax.data.clips import Batch, Dataset, Starts, span
 from cct_jax.data.config import DataConfig
 from cct_jax.data.maze_render import render
 from cct_jax.data.maze_walk import episodes
+from cct_jax.data.seen import Seen
 from cct_jax.errors import require
 from cct_jax.files import digest
 
@@ -43,8 +44,10 @@ class MazeClips:
         return rng.integers([len(self.seeds), last_start + 1], size=(count, 2))
 
     def fixed_starts(self, frames: int, skip: int) -> Starts:
+        """One clip to a maze, from any frame of an episode. A walk goes on, so all of them fit."""
         count = len(HELD_OUT_SEEDS) if frames <= MAX_FRAMES else 0
-        return np.arange(count)[:, None] * [1, 0]
+        firsts = np.random.PCG64(0).random_raw(count) % EPISODE_FRAMES
+        return np.stack([np.arange(count), firsts.astype(np.int64)], axis=1)
 
     def read(self, starts: Starts, frames: int, skip: int) -> Batch:
         parts, actions = self._draw(starts, frames, skip)
@@ -74,6 +77,14 @@ class MazeClips:
         return parts, actions_into(walks.actions, kept, skip)
 
 
+class MazeDataset(Dataset):
+    def seen(self) -> Seen:
+        return Seen(frozenset([f"maze {VERSION}"]))  # the same walks at every resolution
+
+    def require_usable_actions(self) -> None:
+        """The walk is made of the model's own ids."""
+
+
 def _clips(padded: Any, shape: tuple[int, ...]) -> Any:
     return padded[: math.prod(shape)].reshape(*shape, *padded.shape[1:])
 
@@ -90,7 +101,7 @@ def open_maze(config: DataConfig) -> Dataset:
         "set data.name=folder to use your own videos",
     )
     require(not config.max_clips, "data.max_clips does not apply to the endless maze")
-    return Dataset(
+    return MazeDataset(
         train=MazeClips(TRAIN_SEEDS, config.resolution),
         held_out=MazeClips(HELD_OUT_SEEDS, config.resolution),
         has_actions=True,

@@ -9,6 +9,7 @@ from cct_jax.data.builder import summarise
 from cct_jax.data.clips import Dataset, span
 from cct_jax.data.config import DataConfig
 from cct_jax.data.store import Recording, Store, StoredClips
+from cct_jax.data.stored_dataset import StoredDataset
 from cct_jax.data.videos import ARRAY_SUFFIXES, VIDEO_SUFFIXES, natural_key
 from cct_jax.errors import require
 from cct_jax.files import digest
@@ -57,7 +58,7 @@ def split_dataset(store: Store, config: DataConfig) -> Dataset:
     sides = StoredClips(store, train, config.memory_gb), StoredClips(store, held_out)
     log.info("training on %s; holding out %s", sides[0].describe(), sides[1].describe())
     contents = [[(r.digest, r.start, r.length) for r in side] for side in (train, held_out)]
-    return Dataset(*sides, store.has_actions, fingerprint=digest([store.resolution, contents]))
+    return StoredDataset(*sides, store.has_actions, digest([store.resolution, contents]))
 
 
 def _choose(recordings: list[Recording], fraction: float, needed: int) -> Sides:

@@ -14,10 +14,11 @@ from array_record.python.array_record_module import ArrayRecordReader
 from jaxtyping import Int, UInt8
 from tensorflow_datasets.proto import tf_example_pb2
 
-from cct_jax.data.actions import actions_into
+from cct_jax.data.actions import action_problem, actions_into
 from cct_jax.data.clips import Batch, Starts, span
+from cct_jax.data.placement import place_clips
 from cct_jax.errors import InputError
-from cct_jax.files import read_json
+from cct_jax.files import digest, read_json
 
 FORMAT_VERSION = 1
 BLOCK_FRAMES = 16
@@ -37,6 +38,11 @@ class Recording(NamedTuple):
     length: int
     start: int = 0
 
+    @property
+    def piece(self) -> tuple[str, int, int]:
+        """What it holds, wherever it is stored."""
+        return self.digest, self.start, self.length
+
 
 class Store:
     def __init__(self, folder: Path) -> None:
@@ -54,6 +60,9 @@ class Store:
             ]
             for split, names in index["shards"].items()
         }
+
+    def action_problem(self) -> str:
+        return action_problem(np.array([self.actions.min(), self.actions.max()]), "this dataset")
 
     def read_record(self, split: str, number: int) -> UInt8[np.ndarray, "time height width 3"]:
         shard, position = divmod(number, RECORDS_PER_SHARD)
@@ -77,6 +86,7 @@ class StoredClips:
         fits = self.lengths.sum() * store.resolution**2 * 3 <= memory_gb * 1e9
         self._read_record = functools.cache(store.read_record) if fits else store.read_record
         self._window_offsets = functools.cache(self._count_windows)
+        self._placed = functools.lru_cache(8)(self._place)
 
     def describe(self) -> str:
         if not self.recordings:
@@ -91,17 +101,9 @@ class StoredClips:
         recordings = np.searchsorted(offsets, windows, side="right") - 1
         return np.stack([recordings, windows - offsets[recordings]], axis=1)
 
-    def fixed_starts(self, frames: int, skip: int) -> Starts:
-        """Each recording's start, then its middle, its quarters and so on, roomiest first."""
-        found, pieces = [np.zeros((0, 3), np.int64)], 1
-        while (fitting := np.flatnonzero(self.lengths // pieces >= span(frames, skip))).size:
-            new_cuts = np.arange(1, pieces, 2) if pieces > 1 else np.zeros(1, np.int64)
-            recording, cut = (grid.ravel() for grid in np.meshgrid(fitting, new_cuts))
-            length = self.lengths[recording]
-            found.append(np.stack([recording, length * cut // pieces, length // pieces], axis=1))
-            pieces *= 2
-        starts = np.concatenate(found)
-        return starts[np.argsort(-starts[:, 2], kind="stable"), :2]
+    def fixed_starts(self, frames: int, skip: int, count: int | None = None) -> Starts:
+        """`count` clips, or as many as there is room for."""
+        return self._placed(span(frames, skip), count).copy()
 
     def read(self, starts: Starts, frames: int, skip: int) -> Batch:
         size = self.store.resolution
@@ -116,6 +118,10 @@ class StoredClips:
                 pixels = self._read_record(recording.split, recording.first_record + record)
                 video[row, rows] = pixels[positions]
         return Batch(video, actions)
+
+    def _place(self, source_frames: int, count: int | None) -> Starts:
+        keys = [int(digest(recording.piece), 16) for recording in self.recordings]
+        return place_clips(self.lengths, keys, source_frames, count)
 
     def _count_windows(self, source_frames: int) -> Int[np.ndarray, " recordings+1"]:
         return np.cumsum(np.r_[0, np.maximum(self.lengths - source_frames + 1, 0)])

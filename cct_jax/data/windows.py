@@ -61,18 +61,23 @@ def read_ahead(
 
 
 def held_out_clips(
-    dataset: Dataset, config: DataConfig, indices: Sequence[int], frames: int
+    dataset: Dataset, config: DataConfig, indices: Sequence[int], frames: int, among: int = 0
 ) -> Batch:
-    """Evaluation clips. Clip i starts at the same frame whatever else is asked for."""
+    """Some of a set of disjoint evaluation clips, which are drawn uniformly from all offsets.
+
+    Clip i keeps its start unless it no longer fits, or the set's other clips need the room. So to
+    read one set in several calls, give its size as `among`. By default it ends at the last index.
+    """
     require(len(indices) and min(indices) >= 0, "held-out clips are numbered from 0")
-    require_held_out(dataset, config, max(indices) + 1, frames)
-    starts = dataset.held_out.fixed_starts(frames, config.frame_skip)
+    count = max(among, max(indices) + 1)
+    require_held_out(dataset, config, count, frames)
+    starts = dataset.held_out_starts(count, frames, config.frame_skip)
     return dataset.held_out.read(starts[list(indices)], frames, config.frame_skip)
 
 
 def count_held_out(dataset: Dataset, config: DataConfig, frames: int) -> int:
     require_range("the length of a held-out clip", frames, 1)
-    return len(dataset.held_out.fixed_starts(frames, config.frame_skip))
+    return dataset.count_held_out(frames, config.frame_skip)
 
 
 def require_held_out(dataset: Dataset, config: DataConfig, num_clips: int, frames: int) -> None:
@@ -82,7 +87,7 @@ def require_held_out(dataset: Dataset, config: DataConfig, num_clips: int, frame
         return
 
     def too_few(frames: int, skip: int) -> bool:
-        return len(dataset.held_out.fixed_starts(frames, skip)) < num_clips
+        return dataset.count_held_out(frames, skip) < num_clips
 
     most_frames = bisect.bisect(range(1, frames), False, key=lambda n: too_few(n, skip))
     most_skip = bisect.bisect(range(1, skip), False, key=lambda n: too_few(frames, n))
@@ -92,9 +97,17 @@ def require_held_out(dataset: Dataset, config: DataConfig, num_clips: int, frame
         "data.frame_skip": most_skip,
     }
     fixes = " or ".join(f"{key} to {value:,}" for key, value in limits.items() if value > 0)
+    advice = f"Lower {fixes or 'more than one of ' + ', '.join(limits)}, or hold out more footage"
+    if not dataset.count_held_out(1, 1):
+        advice = "Hold out footage that is not trained on, such as new clips in a test/ folder"
+    cause = ""
+    if dataset.left_out:
+        cause = (
+            f"{dataset.left_out:,} held-out frames are left out, because the model is trained on "
+            "them or on a copy of them. "
+        )
     raise InputError(
         f"the rollout needs {num_clips:,} held-out clips of {frames:,} frames "
         f"({span(frames, skip):,} source frames at data.frame_skip={skip}), but the held-out data "
-        f"({dataset.held_out.describe()}) gives {available:,}. "
-        f"Lower {fixes or 'more than one of ' + ', '.join(limits)}, or hold out more footage"
+        f"({dataset.held_out.describe()}) gives {available:,}. {cause}{advice}"
     )

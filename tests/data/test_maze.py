@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, stats
 
 from cct_jax.data import maze_render, maze_walk
 from cct_jax.data.actions import FORWARD, LEFT, RIGHT, UNKNOWN
@@ -46,8 +46,8 @@ def test_a_wall_ahead_leaves_the_sky_that_perspective_predicts(distance):
 
 
 def test_turning_left_moves_the_picture_right():
-    config = DataConfig(resolution=16, frame_skip=1)
-    video = held_out_clips(MAZE, config, range(4), 20).video.astype(int)
+    openings = np.array([(episode, 0) for episode in range(4)])
+    video = MAZE.held_out.read(openings, 20, 1).video.astype(int)
     before, after = video[:, :-1], video[:, 1:]
     right = np.abs(after[..., 2:, :] - before[..., :-2, :]).mean()
     left = np.abs(after[..., :-2, :] - before[..., 2:, :]).mean()
@@ -60,7 +60,12 @@ def test_a_clip_is_the_same_in_any_batch_at_any_length_and_skip():
     every = held_out_clips(MAZE, DataConfig(resolution=16, frame_skip=1), [3], 59)
     np.testing.assert_array_equal(short.video[0], long.video[2, :30])
     np.testing.assert_array_equal(short.video[0], every.video[0, ::2])
-    np.testing.assert_array_equal(short.actions.ravel(), [UNKNOWN, *every.actions.ravel()])
+    np.testing.assert_array_equal(short.actions.ravel()[1:], every.actions.ravel())
+
+
+def test_held_out_clips_start_anywhere_in_an_episode():
+    counts = np.bincount(MAZE.held_out.fixed_starts(132, 2)[:3000, 1])
+    assert len(counts) == 300 and stats.chisquare(counts).pvalue > 1e-3
 
 
 def test_training_windows_differ_and_come_from_other_mazes():

@@ -10,6 +10,7 @@ from cct_jax.data import store
 from cct_jax.data.actions import UNKNOWN, actions_into
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
+from cct_jax.data.placement import place_clips
 from cct_jax.data.windows import count_held_out, held_out_clips, require_held_out, train_batches
 from cct_jax.errors import InputError
 from tests.data.helpers import labelled, labels, save_npy
@@ -73,16 +74,47 @@ def test_closing_the_batches_ends_their_threads(data):
     assert not set(threading.enumerate()) - before
 
 
-def test_held_out_clips_are_disjoint_and_keep_their_start_at_any_length(data):
-    first = labels(held_out_clips(*data, range(count_held_out(*data, 1)), 1).video)[:, 0]
-    for frames in (2, 5, 10, 11, 38, 39, 151):
+def test_held_out_clips_are_disjoint_and_fill_all_the_room(data):
+    for frames in (1, 2, 5, 10, 11, 38, 39, 151):
         count, span = count_held_out(*data, frames), 2 * frames - 1
-        assert count > sum(length // span for length in TEST) / 2
+        assert count == sum(length // span for length in TEST)
         seen = labels(held_out_clips(*data, range(count), frames).video)
-        np.testing.assert_array_equal(seen[:, 0], first[:count])
         assert (np.diff(seen, axis=1) == [0, 2]).all() and (seen[..., 0] >= 4).all()
         covered = [(clip, t) for clip, start in seen[:, 0] for t in range(start, start + span)]
         assert len(set(covered)) == len(covered)
+
+
+def test_a_set_read_in_parts_is_the_same_set(data):
+    count = count_held_out(*data, 20)
+    parts = [held_out_clips(*data, [i], 20, among=count).video[0] for i in range(count)]
+    np.testing.assert_array_equal(parts, held_out_clips(*data, range(count), 20).video)
+
+
+def placed(lengths, span, count):
+    keys = np.random.default_rng(0).integers(2**48, size=len(lengths)).tolist()
+    return place_clips(np.array(lengths), keys, span, count)
+
+
+def test_offsets_are_uniform_and_move_only_when_they_no_longer_fit():
+    shorter = placed([300] * 1500, 1, 1500)
+    for span in (71, 135, 263):  # with room for four clips, two and one
+        starts = placed([300] * 1500, span, 1500)
+        counts = np.bincount(starts[:, 1])
+        assert len(counts) == 301 - span and stats.chisquare(counts).pvalue > 1e-3
+        fits = shorter[:, 1] + span <= 300
+        np.testing.assert_array_equal(starts[fits], shorter[fits])
+        np.testing.assert_array_equal(starts[:, 0], shorter[:, 0])
+        shorter = starts
+
+
+def test_recordings_give_clips_by_their_length_and_in_no_order_of_name():
+    lengths = np.repeat([100, 300], 500)
+    recordings = placed(lengths, 20, 400)[:, 0]
+    counts = np.bincount(recordings // 100)
+    assert stats.chisquare(counts, np.repeat([20, 60], 5)).pvalue > 1e-3
+    # Recordings that are too short give up their clips, and the others keep their numbers.
+    longer, stays = placed(lengths, 101, 400)[:, 0], recordings >= 500
+    assert (longer >= 500).all() and (longer[stays] == recordings[stays]).all()
 
 
 def test_a_shortage_names_the_largest_settings_that_would_do(data):

@@ -1,0 +1,100 @@
+"""What a model was trained on, by content, with no need of the source files."""
+
+import functools
+import hashlib
+import zipfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+from cct_jax import files
+from cct_jax.data.signatures import TERMS, Signatures
+from cct_jax.errors import InputError, require
+
+FORMAT_VERSION = 1
+# `length` frames of the stored clip `digest`, from `start` on, with every `gap`-th one signed.
+PIECE = np.dtype([("digest", "S24"), ("start", "<i8"), ("length", "<i8"), ("gap", "<i8")])
+GAPS = (4, 8, 16, 32)  # the first that keeps a set within the budget is used
+SIGNATURE_BUDGET = 2**20
+FEWEST_SIGNATURES = 8  # a short piece is signed more densely, to have this many
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """`Seen()` is nothing, and `a | b` is both. Equal footage gives an equal `digest`."""
+
+    names: frozenset[str] = frozenset()  # of data that is computed, and so has no files to copy
+    pieces: Shaped[np.ndarray, " pieces"] = field(default_factory=lambda: np.zeros(0, PIECE))
+    signatures: Signatures = field(default_factory=lambda: np.zeros((0, len(TERMS)), np.int16))
+
+    @classmethod
+    def of(cls, pieces: Sequence[tuple[str, int, int]], signatures: Iterable[Signatures]) -> "Seen":
+        """From each piece's (digest, start, length), and the signatures of all its frames."""
+        total = sum(length for _, _, length in pieces)
+        widest = next((gap for gap in GAPS if total <= gap * SIGNATURE_BUDGET), GAPS[-1])
+        rows, kept = [], [cls().signatures]
+        for piece, signed in zip(pieces, signatures, strict=True):
+            gap = min(widest, 2 ** (max(len(signed) // FEWEST_SIGNATURES, 1).bit_length() - 1))
+            rows.append((*piece, gap))
+            kept.append(signed[::gap].copy())
+        return cls(frozenset(), np.array(rows, PIECE), np.concatenate(kept))._in_order()
+
+    def __or__(self, other: "Seen") -> "Seen":
+        pieces = np.concatenate([self.pieces, other.pieces])
+        signatures = np.concatenate([self.signatures, other.signatures])
+        return Seen(self.names | other.names, pieces, signatures)._in_order()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Seen) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        # The signatures follow from the pieces, but their rounding can differ between machines.
+        return files.digest([sorted(self.names), hashlib.sha256(self.pieces.tobytes()).hexdigest()])
+
+    @functools.cached_property
+    def bounds(self) -> Int[np.ndarray, " pieces+1"]:
+        """Piece i has the signatures from `bounds[i]` to `bounds[i + 1]`."""
+        return np.cumsum(np.r_[0, -(-self.pieces["length"] // self.pieces["gap"])])
+
+    def save(self, path: Path) -> None:
+        with files.atomic_path(path) as scratch, scratch.open("wb") as file:
+            np.savez(
+                file,
+                format_version=FORMAT_VERSION,
+                names=np.array(sorted(self.names), str),
+                pieces=self.pieces,
+                signatures=self.signatures,
+            )
+
+    @classmethod
+    def load(cls, path: Path) -> "Seen":
+        """Raises InputError if the file is damaged, and OSError if it cannot be read."""
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+                require(
+                    arrays["format_version"] == FORMAT_VERSION,
+                    f"{path} was written by a newer cct_jax; upgrade",
+                )
+                names = frozenset(arrays["names"].tolist())
+                return cls(names, arrays["pieces"], arrays["signatures"])
+        except InputError:
+            raise
+        except (ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{path}, the record of what a model was trained on, is damaged: {error}"
+            ) from error
+
+    def _in_order(self) -> "Seen":
+        """Sorted, with each piece once."""
+        pieces, chosen = np.unique(self.pieces, return_index=True)
+        counts = np.diff(self.bounds)[chosen]
+        shifts = self.bounds[chosen] - (np.cumsum(counts) - counts)
+        rows = np.repeat(shifts, counts) + np.arange(counts.sum())
+        return Seen(self.names, pieces, self.signatures[rows])
