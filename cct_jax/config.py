@@ -19,6 +19,8 @@ SCHEMES = {
     "full": {"scheme.clean_prefix": True, "scheme.mask_prefix_loss": True},
 }
 
+# Files may move, so what counts is the content that these lead to.
+PATHS = ("data.path", "train.init_from", "rollout.video")
 # Settings that leave the weights at a given step as they are, up to rounding.
 _FREE_TO_CHANGE = (
     "rollout.",
@@ -75,8 +77,17 @@ class RunConfig:
         )
 
 
+def as_flat(config: RunConfig) -> dict[str, Any]:
+    return settings.flatten(settings.as_dict(config))
+
+
+def in_use(config: RunConfig) -> dict[str, Any]:
+    """The settings by dotted key, but for those of another backbone."""
+    unused = _UNUSED_BY.get(config.model.backbone, ())
+    return {key: value for key, value in as_flat(config).items() if not key.startswith(unused)}
+
+
 def training_identity(config: RunConfig) -> dict[str, Any]:
     """The settings, by dotted key, that two configs must share to share checkpoints."""
-    ignored = _FREE_TO_CHANGE + _UNUSED_BY.get(config.model.backbone, ())
-    flat = settings.flatten(settings.as_dict(config))
-    return {key: value for key, value in flat.items() if not key.startswith(ignored)}
+    ignored = _FREE_TO_CHANGE + PATHS
+    return {key: value for key, value in in_use(config).items() if not key.startswith(ignored)}

@@ -51,6 +51,7 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
+    from cct_jax.ownership import kind_of
     from cct_jax.workdir import Workdir
 
     workdir = (flags.workdir or Path("runs", Path(flags.config).stem)).expanduser()
@@ -58,7 +59,7 @@ def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
         config_files.read_config(flags.config) if flags.config else Workdir(workdir).saved_values()
     )
     values = settings.merge(values, overrides)
-    kind = next((name for name in ("study", "consistency") if name in values), "run")
+    kind = kind_of(values)
     modes = {"run": MODES[:-2], "study": ("study", "report"), "consistency": ("consistency",)}[kind]
     require(
         flags.mode in (None, *modes),
@@ -69,7 +70,12 @@ def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
         kind == "run" or not (flags.distributed or flags.coordinator),
         f"a {kind} runs in one process",
     )
-    {"run": _run, "study": _study, "consistency": _consistency}[kind](flags, values, workdir)
+    if kind == "run":
+        _run(flags, values, workdir)
+    elif kind == "study":
+        _study(flags, values, workdir, overrides)
+    else:
+        _consistency(values, workdir)
 
 
 def _run_config(values: dict[str, Any]) -> Any:
@@ -99,18 +105,25 @@ def _run(flags: argparse.Namespace, values: dict[str, Any], workdir: Path) -> No
     pipeline.run(config, workdir, [flags.mode] if flags.mode else pipeline.MODES)
 
 
-def _study(flags: argparse.Namespace, values: dict[str, Any], workdir: Path) -> None:
-    from cct_jax.study import runner
+def _study(
+    flags: argparse.Namespace, values: dict[str, Any], workdir: Path, overrides: dict[str, str]
+) -> None:
+    import jax
+
+    from cct_jax.study import grid, runner
     from cct_jax.study.config import StudyConfig
 
+    jax.config.update("jax_platforms", "cpu")  # the accelerators are for the study's workers
     study = settings.build(StudyConfig, values.pop("study"), "study.")
+    base = _run_config(values)
+    grid.require_unshadowed(base, study, overrides)
     if flags.mode == "report":
-        runner.write_study_report(_run_config(values), study, workdir)
+        runner.write_study_report(base, study, workdir)
     else:
-        runner.run_study(_run_config(values), study, workdir, flags.dry_run)
+        runner.run_study(base, study, workdir, flags.dry_run)
 
 
-def _consistency(flags: argparse.Namespace, values: dict[str, Any], workdir: Path) -> None:
+def _consistency(values: dict[str, Any], workdir: Path) -> None:
     from cct_jax.consistency.benchmark import run_benchmark
     from cct_jax.consistency.config import ConsistencyConfig
 

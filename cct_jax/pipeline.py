@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from cct_jax import files, preflight, runtime
 from cct_jax.config import RunConfig
-from cct_jax.data.datasets import Dataset
 from cct_jax.errors import require, require_choice
 from cct_jax.metrics import protocol
-from cct_jax.report.names import OTHER_DATA
+from cct_jax.report.notices import about_the_clips
 from cct_jax.run import restore_run
 from cct_jax.stages import probe, rollouts, scores
 from cct_jax.training import loop
+from cct_jax.training.lineage import Unseen
 from cct_jax.workdir import Workdir
 
 MODES = ("prepare", "train", "rollout", "evaluate", "probe", "report")
@@ -29,7 +29,12 @@ class Results(NamedTuple):
     report: Path | None = None
 
 
-def run(config: RunConfig, workdir: str | os.PathLike, modes: Collection[str] = MODES) -> Results:
+def run(
+    config: RunConfig,
+    workdir: str | os.PathLike,
+    modes: Collection[str] = MODES,
+    comparison: preflight.Comparison | None = None,
+) -> Results:
     """Runs the stages in `modes`. `evaluate` includes `rollout`; only `train` trains."""
     folder, modes = Workdir(Path(workdir).expanduser()), set(modes)
     for mode in modes:
@@ -43,8 +48,9 @@ def run(config: RunConfig, workdir: str | os.PathLike, modes: Collection[str] = 
         modes.add("rollout")
 
     runtime.use_compilation_cache()
-    dataset = preflight.check_and_open(config, folder, modes)
-    if modes == {"prepare"} and dataset:
+    unseen = preflight.check_and_open(config, folder, modes, comparison)
+    if modes == {"prepare"} and unseen:
+        dataset = unseen.dataset
         runtime.say(
             f"Training: {dataset.train.describe()}\nHeld out: {dataset.held_out.describe()}"
         )
@@ -52,44 +58,39 @@ def run(config: RunConfig, workdir: str | os.PathLike, modes: Collection[str] = 
 
     runtime.wait_for_peers("checked")
     with folder.lock() if runtime.is_lead() else contextlib.nullcontext():
-        folder.require_fits(config)  # another process may have come and gone since the check
-        if runtime.is_lead() and not folder.has_results() and modes != {"report"}:
+        preflight.require_fits(config, folder)  # another process may have come and gone since
+        unsaved = not (folder.has_results() and folder.config_file.exists())
+        if runtime.is_lead() and unsaved and modes != {"report"}:
             folder.save_config(config)
-        if "train" in modes and dataset:
-            loop.train(config, folder, dataset)
-        results = _after_training(config, folder, dataset, modes)
+        if "train" in modes and unseen:
+            loop.train(config, folder, unseen.dataset)
+        results = _after_training(config, folder, unseen, modes)
     runtime.wait_for_peers("finished")
     return results
 
 
 def _after_training(
-    config: RunConfig, workdir: Workdir, dataset: Dataset | None, modes: set[str]
+    config: RunConfig, workdir: Workdir, unseen: Unseen | None, modes: set[str]
 ) -> Results:
     results, model = Results(), None
     if modes & {"rollout", "probe"} and workdir.checkpoint_steps():
         model = restore_run(config, workdir)
         runtime.say(f"Using step {model.step:,}, {model.weights} weights")
-        require(
-            "train" not in modes
-            or config.rollout.checkpoint >= 0
-            or model.step == config.train.steps,
-            f"checkpoint {config.train.steps} of {workdir.root} is damaged",
-        )
-        if model.trained_on_other(dataset):
-            runtime.say(f"warning: {OTHER_DATA}")
+        for notice in about_the_clips(unseen.facts) if unseen else ():
+            runtime.say(notice)
     if "rollout" in modes and model:
-        folder = rollouts.write_rollouts(model, workdir, None if config.rollout.video else dataset)
+        folder = rollouts.write_rollouts(model, workdir, None if config.rollout.video else unseen)
         results = results._replace(rollout=folder)
         runtime.say(f"Rollouts: {folder / 'preview.gif'}")
     if not runtime.is_lead():
         return results
 
-    if "evaluate" in modes and results.rollout and dataset:
-        path = scores.write_scores(config, results.rollout, dataset)
+    if "evaluate" in modes and results.rollout and unseen:
+        path = scores.write_scores(config, results.rollout, unseen.dataset)
         results = results._replace(scores=path)
         print(protocol.summary(_publish(path, workdir.metrics_file)))
     if "probe" in modes:
-        path = probe.write_probe(config, workdir, model, dataset if model else None)
+        path = probe.write_probe(config, workdir, model, unseen if model else None)
         results = results._replace(probe=path)
         print(probe.summary(_publish(path, workdir.probe_file)))
     if "report" in modes:

@@ -1,23 +1,41 @@
 """Raises for whatever would stop a later stage, before the workdir is touched."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 
 from cct_jax import run_inputs, runtime
 from cct_jax.config import RunConfig
 from cct_jax.data import windows
-from cct_jax.data.datasets import Dataset, open_dataset
+from cct_jax.data.datasets import open_dataset
 from cct_jax.errors import require
 from cct_jax.metrics import protocol
 from cct_jax.sampling import require_frames_fit
-from cct_jax.training import start
+from cct_jax.training import lineage, start
+from cct_jax.training.lineage import Lineage, Unseen
 from cct_jax.workdir import Workdir
 
 
-def check_and_open(config: RunConfig, workdir: Workdir, modes: set[str]) -> Dataset | None:
-    """The dataset, if any of `modes` reads it."""
+class Comparison(NamedTuple):
+    """What a study has fixed for all the runs that it compares."""
+
+    ancestors: Lineage  # whose footage none of them is scored on
+    contents: dict[str, str]  # the clips and the evaluation windows, as `Unseen.contents`
+    origin: str  # this run's starting weights
+
+
+def require_fits(config: RunConfig, workdir: Workdir) -> None:
     workdir.require_fits(config)
+    if workdir.checkpoint_steps():
+        start.require_same_origin(config, workdir)
+
+
+def check_and_open(
+    config: RunConfig, workdir: Workdir, modes: set[str], comparison: Comparison | None = None
+) -> Unseen | None:
+    """The dataset, if any of `modes` reads it, without the held-out footage that is trained on."""
+    require_fits(config, workdir)
     steps = workdir.checkpoint_steps()
     trains = "train" in modes and config.train.steps not in steps
     if trains:
@@ -34,15 +52,28 @@ def check_and_open(config: RunConfig, workdir: Workdir, modes: set[str]) -> Data
     if not (modes & {"prepare", "train"} or held_out_rollout or ("probe" in modes and steps)):
         return None
     dataset = open_dataset(config.data)
+    if config.model.actions:
+        dataset.require_usable_actions()
+    own = lineage.before_training(config, workdir) if steps or trains else Lineage(workdir.seen)
+    # Training refuses other clips than those that it began with, so they add nothing then.
+    if max(steps, default=0) == 0 and (trains or not steps):
+        own = own.trained_on(dataset)
+    unseen = lineage.unseen(dataset, own, comparison.ancestors if comparison else None)
+    if comparison:
+        require(
+            unseen.contents == comparison.contents and (steps or own.origin == comparison.origin),
+            "the clips or the weights in train.init_from have changed since the study began; "
+            "start it again, and it will use them as they are now",
+        )
     if held_out_rollout:
         frames = config.data.context + config.rollout.horizon
-        windows.require_held_out(dataset, config.data, config.rollout.num_clips, frames)
+        windows.require_held_out(unseen.dataset, config.data, config.rollout.num_clips, frames)
     if trains and config.model.actions and not dataset.has_actions:
         runtime.say("warning: this data has no actions, so the model will learn to follow none")
     if trains and "evaluate" in modes and runtime.is_lead():
         for metric, reason in protocol.missing_weights(config.eval).items():
             runtime.say(f"warning: {metric} will not be scored: {reason}")
-    return dataset
+    return unseen
 
 
 def _check_rollout(config: RunConfig, workdir: Workdir, steps: list[int]) -> None:

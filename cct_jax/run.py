@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import UInt8
 
 from cct_jax import run_inputs, runtime, settings
 from cct_jax.config import RunConfig
-from cct_jax.data.clips import Dataset
+from cct_jax.data.actions import ACTIONS, UNKNOWN
 from cct_jax.diffusion.schedule import Levels, Video
-from cct_jax.errors import require
+from cct_jax.errors import CctError, require
 from cct_jax.models.network import Actions, Network, Params
+from cct_jax.records import DamagedError
 from cct_jax.sampling import Sampler, require_frames_fit
 from cct_jax.training import checkpoints
 from cct_jax.workdir import Workdir
@@ -34,10 +36,6 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({self.config.model.backbone}, step {self.step:,}, {self.weights} weights)"
 
-    def trained_on_other(self, dataset: Dataset | None) -> bool:
-        """If so, nothing shows that `dataset`'s held-out clips were held out from this run."""
-        return dataset is not None and self.data_fingerprint not in ("", dataset.fingerprint)
-
     @functools.cached_property
     def denoise(self) -> jax.tree_util.Partial:
         """`denoise(x, levels, actions=None)` predicts v, in float32 and differentiably.
@@ -45,7 +43,7 @@ class Run:
         `x` is [batch, time, height, width, 3] in [-1, 1], and `levels` is [batch, time].
         """
         network = plain_network(self.config)
-        return jax.tree_util.Partial(functools.partial(_denoise, network), self.params)
+        return jax.tree_util.Partial(functools.partial(_checked_denoise, network), self.params)
 
     def rollout(
         self,
@@ -116,27 +114,52 @@ def load(workdir: str | os.PathLike, step: int | None = None, **rollout: Any) ->
     folder = Workdir(Path(workdir).expanduser())
     rollout |= {} if step is None else {"checkpoint": step}
     changes = {f"rollout.{name}": value for name, value in rollout.items()}
-    return restore_run(settings.replace(folder.load_config(), changes), folder)
+    config = settings.replace(folder.load_config(), changes)
+    if config.rollout.checkpoint < 0:
+        return _as_run(config, checkpoints.restore_newest(folder, config.train.steps))
+    return restore_run(config, folder)
 
 
 def restore_run(config: RunConfig, workdir: Workdir) -> Run:
-    runtime.use_compilation_cache()
+    """The checkpoint that `config` asks for, and never an earlier one in its place."""
     step, steps = config.rollout.checkpoint, workdir.checkpoint_steps()
     require(step < 0 or step in steps, f"{workdir.root} has no checkpoint {step}; it has {steps}")
-    found = checkpoints.restore_newest(workdir, config.train.steps if step < 0 else step)
-    require(step in (-1, found.step), f"checkpoint {step} of {workdir.root} is damaged")
+    *earlier, step = checkpoints.steps_up_to(workdir, config.train.steps if step < 0 else step)
+    try:
+        return _as_run(config, checkpoints.restore(workdir, step))
+    except DamagedError as error:
+        advice = "Restore it from a copy"
+        if earlier:
+            again = "--mode=train makes it again, and " if step == steps[-1] else ""
+            advice = f"{again}--config.rollout.checkpoint={earlier[-1]} uses the one before"
+        raise CctError(
+            f"checkpoint {step} of {workdir.root} is damaged: {error}. {advice}"
+        ) from error
+
+
+def _as_run(config: RunConfig, found: checkpoints.Checkpoint) -> Run:
+    runtime.use_compilation_cache()
     wanted = config.rollout.weights
     require(wanted != "ema" or "ema" in found.items, f"checkpoint {found.step} has no EMA weights")
     weights, item = (
         ("ema", "ema") if wanted != "live" and "ema" in found.items else ("live", "params")
     )
     params = jax.device_put(found.items[item], jax.local_devices()[0])
-    return Run(config, found.step, params, weights, found.checksums[item], found.data_fingerprint)
+    checksum, fingerprint = found.record["checksums"][item], found.record["data_fingerprint"]
+    return Run(config, found.step, params, weights, checksum, fingerprint)
 
 
 def plain_network(config: RunConfig) -> Network:
     """In float32 and without fused kernels, which have no forward-mode derivative."""
     return Network(config.model, "float32", config.data.frame_skip, config.rollout.recency_bias)
+
+
+def _checked_denoise(
+    network: Network, params: Params, x: Video, levels: Levels, actions: Actions | None = None
+) -> Video:
+    if actions is not None and not isinstance(actions, jax.core.Tracer):
+        actions = jnp.asarray(run_inputs.action_ids(actions))
+    return _denoise(network, params, x, levels, actions)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -152,4 +175,8 @@ def _denoise(
     require(x.dtype != np.uint8, "x is uint8; denoise takes floats in [-1, 1]")
     require(levels.shape == x.shape[:2], f"levels has shape {levels.shape}; expected {x.shape[:2]}")
     require(actions is None or network.config.actions, "this run has model.actions=False")
-    return network.denoise(params, x, levels, actions)
+    v = network.denoise(params, x, levels, actions)
+    if actions is None:
+        return v
+    # Under the caller's own jit the ids cannot be refused, and a wrong one would pass as unknown.
+    return jnp.where(jnp.isin(actions, np.arange(UNKNOWN, len(ACTIONS))).all(), v, jnp.nan)

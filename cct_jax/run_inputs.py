@@ -54,7 +54,7 @@ def as_actions(
     if actions is None:
         return np.full(shape, UNKNOWN, np.int32)
     require(config.model.actions, "this run takes no actions: it has model.actions=False")
-    ids = np.vectorize(_action_id, otypes=[np.int32])(np.array(actions, dtype=object))
+    ids = action_ids(actions)
     accepted = [(frames,), shape[:2], shape] if batched else [(frames,), shape[1:]]
     if ids.shape not in accepted:
         raise InputError(
@@ -64,12 +64,18 @@ def as_actions(
     return np.broadcast_to(ids if ids.shape == accepted[-1] else ids[..., None], shape)
 
 
+def action_ids(actions: Any) -> Int[np.ndarray, "..."]:
+    """Names or ids, in any nesting. Whatever the model has no id for is refused."""
+    return np.vectorize(_action_id, otypes=[np.int32])(np.array(actions, dtype=object))
+
+
 def _action_id(action: Any) -> int:
     if isinstance(action, str):
         require_choice("an action", action, ACTIONS)
         return ACTIONS.index(action)
+    is_id = isinstance(action, int | np.integer) and not isinstance(action, bool)
     require(
-        isinstance(action, int | np.integer) and UNKNOWN <= action < len(ACTIONS),
+        is_id and UNKNOWN <= action < len(ACTIONS),
         f"an action is {action!r}; give one of {', '.join(ACTIONS)}, its index, or -1 for unknown",
     )
     return action

@@ -6,6 +6,7 @@ two cases that `torch.load(weights_only=True)` refuses: TorchScript archives, an
 keep foreign objects beside their weights.
 """
 
+import contextlib
 import pickle
 import struct
 import zipfile
@@ -43,23 +44,34 @@ def read_tensors(path: Path | str, numbers: bool = False) -> dict[str, np.ndarra
     as arrays without axes. PyTorch tensors are read-only maps of the file, so size costs no memory.
     """
     path = Path(path)
-    require(path.is_file(), f"{path} is not a file")
-    try:
+    with reading(path):
         if path.suffix == ".safetensors":
             return safetensors.numpy.load_file(path)
-        with path.open("rb") as file:
-            read = _read_archive if file.peek(4)[:4] == b"PK\x03\x04" else _read_pickles
-            tensors = dict(_walk(*read(file, np.memmap(path, mode="r")), "", numbers))
+        tensors = dict(_walk(*unpickle(path), "", numbers))
+    require(tensors, f"{path} holds no dictionary of tensors")
+    return tensors
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns whatever a bad file raises into one message."""
+    require(path.is_file(), f"{path} is not a file")
+    try:
+        yield
     except Exception as error:  # a damaged pickle can raise anything
         raise InputError(
             f"cannot read tensors from {path}: it is damaged, cut short, or not a safetensors, "
             f"PyTorch or NumPy pickle file ({type(error).__name__}: {error})"
         ) from error
-    require(tensors, f"{path} holds no dictionary of tensors")
-    return tensors
 
 
-class _Record:
+def unpickle(path: Path) -> tuple[Any, Storages]:
+    with path.open("rb") as file:
+        read = _read_archive if file.peek(4)[:4] == b"PK\x03\x04" else _read_pickles
+        return read(file, np.memmap(path, mode="r"))
+
+
+class Inert:
     """Stands for any class or function that a pickle names, and for what calling it gives."""
 
     name: ClassVar[str] = ""
@@ -78,8 +90,8 @@ class _Record:
     def __setitem__(self, key: Any, value: Any) -> None:
         self.entries[key] = value
 
-    def __call__(self, *_: Any) -> "_Record":
-        return _Record()
+    def __call__(self, *_: Any) -> "Inert":
+        return Inert()
 
     append = extend = add = __call__
 
@@ -90,7 +102,7 @@ class _Unpickler(pickle.Unpickler):
         self.item_sizes: dict[str, int] = {}
 
     def find_class(self, module: str, name: str) -> type:
-        return type("_Record", (_Record,), {"name": f"{module}.{name}"})
+        return type("Inert", (Inert,), {"name": f"{module}.{name}"})
 
     def persistent_load(self, storage: tuple) -> tuple[str, np.dtype]:
         _, kind, key, *_ = storage
@@ -131,7 +143,7 @@ def _read_pickles(file: IO[bytes], data: np.ndarray) -> tuple[Any, Storages]:
 
 
 def _walk(node: Any, storages: Storages, name: str, numbers: bool) -> Iterator[tuple[str, Any]]:
-    if isinstance(node, _Record):
+    if isinstance(node, Inert):
         node = _interpret(node, storages)
     if isinstance(node, np.ndarray) or (numbers and isinstance(node, int | float)):
         yield name, np.asarray(node)
@@ -140,7 +152,7 @@ def _walk(node: Any, storages: Storages, name: str, numbers: bool) -> Iterator[t
             yield from _walk(child, storages, f"{name}.{key}" if name else str(key), numbers)
 
 
-def _interpret(record: _Record, storages: Storages) -> Any:
+def _interpret(record: Inert, storages: Storages) -> Any:
     """The array or the dictionary that a record describes."""
     module, _, function = record.name.rpartition(".")
     match module.partition(".")[0], function:
@@ -162,10 +174,10 @@ def _interpret(record: _Record, storages: Storages) -> Any:
     return record.entries
 
 
-def _numpy_array(buffer: Any, dtype: _Record, shape: tuple, order: Any) -> np.ndarray | None:
+def _numpy_array(buffer: Any, dtype: Inert, shape: tuple, order: Any) -> np.ndarray | None:
     if dtype.args[0][0] not in "biufc":  # objects, text and structures are not tensors
         return None
-    if isinstance(buffer, _Record):  # protocol 2 writes bytes as a call that encodes text
+    if isinstance(buffer, Inert):  # protocol 2 writes bytes as a call that encodes text
         buffer = buffer.args[0] if buffer.args else b""
     if isinstance(buffer, str):
         buffer = buffer.encode("latin1")

@@ -1,7 +1,8 @@
-"""A run's folder: where each file lives, and who may write there.
+"""A run's folder: where each file lives, and which configs may write there.
 
 config.json        the settings, with a format version
 checkpoints/STEP/  see `training.checkpoints`
+checkpoints/seen/  see `training.lineage`
 train_log.jsonl    a line a step: step, loss, grad_norm, and sometimes held_out_loss or skipped
 tensorboard/
 kernels.json       on a card with fused kernels, which of them the run uses, and why not the others
@@ -20,10 +21,10 @@ from typing import Any
 
 import filelock
 
-from cct_jax import files, settings
+from cct_jax import files, formats, ownership, records, settings
 from cct_jax.config import RunConfig, training_identity
 from cct_jax.errors import CctError, InputError, require
-from cct_jax.formats import require_known_format, upgraded, write_record
+from cct_jax.formats import Record
 
 NETWORK_KEYS = ("model.", "diffusion.")  # the settings that give stored weights their meaning
 
@@ -34,6 +35,7 @@ class Workdir:
 
     config_file = property(lambda self: self.root / "config.json")
     checkpoints = property(lambda self: self.root / "checkpoints")
+    seen = property(lambda self: self.root / "checkpoints" / "seen")
     kernels_file = property(lambda self: self.root / "kernels.json")
     train_log = property(lambda self: self.root / "train_log.jsonl")
     tensorboard = property(lambda self: self.root / "tensorboard")
@@ -45,28 +47,54 @@ class Workdir:
 
     def saved_values(self) -> dict[str, Any]:
         """config.json as plain values: a run's, a study's or a consistency benchmark's."""
-        require(self.config_file.is_file(), f"{self.root} is not a workdir: it has no config.json")
+        if not self.config_file.is_file():
+            carried = self._carried_settings()
+            require(carried, f"{self.root} is not a workdir: it has no config.json")
+            return carried
         try:
             values = files.read_json(self.config_file)
         except ValueError as error:
-            raise InputError(f"{self.config_file} is not valid JSON: {error}") from error
-        require_known_format(values, self.config_file)
-        return upgraded({key: value for key, value in values.items() if key != "format_version"})
+            advice = "; mend it, or delete it to use the settings in the checkpoint"
+            raise InputError(
+                f"{self.config_file} is not valid JSON ({error})"
+                + (advice if self._carried_settings() else "")
+            ) from error
+        require(
+            ownership.is_our_config(values),
+            f"{self.root} is not a workdir: its config.json is another program's",
+        )
+        values = formats.upgraded("config", values, self.config_file)
+        return {key: value for key, value in values.items() if key != "format_version"}
 
     def load_config(self) -> RunConfig:
+        """The saved config. Where it disagrees with the checkpoint, the checkpoint is right."""
         values = self.saved_values()
-        for other in values.keys() & {"study", "consistency"}:
-            raise InputError(f"{self.root} holds a {other} config, not a single run")
+        kind = ownership.kind_of(values)
+        require(kind == "run", f"{self.root} holds a {kind} config, not a single run")
+        if carried := self._carried_settings():
+            trained = settings.build(RunConfig, carried)
+            facts = training_identity(trained) | {"train.init_from": trained.train.init_from}
+            fixed = {key: v for key, v in facts.items() if key.startswith(self._fixed_settings())}
+            values = settings.merge(values, fixed)
         return settings.build(RunConfig, values)
 
     def save_config(self, config: RunConfig) -> None:
-        """Without the choice of checkpoint or video, which would mislead later commands."""
-        lasting = settings.replace(config, {"rollout.checkpoint": -1, "rollout.video": ""})
-        write_record(self.config_file, settings.as_dict(lasting))
+        formats.write_record(self.config_file, lasting_settings(config))
 
     def checkpoint_steps(self) -> list[int]:
-        names = (path.name for path in self.checkpoints.glob("*"))
+        try:  # `glob` would take a folder that cannot be read for an empty one
+            names = [path.name for path in self.checkpoints.iterdir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
         return sorted(int(name) for name in names if name.isdecimal())
+
+    def checkpoint_file(self, step: int) -> Path:
+        return self.checkpoints / str(step) / "checkpoint.json"
+
+    def checkpoint_records(self) -> Iterator[Record]:
+        """Those that are whole, the newest first."""
+        paths = map(self.checkpoint_file, reversed(self.checkpoint_steps()))
+        return filter(None, (records.read_if_whole(path, "checkpoint") for path in paths))
 
     def has_results(self) -> bool:
         """Until it has, its config may change: after running out of memory, say."""
@@ -74,35 +102,27 @@ class Workdir:
 
     def require_fits(self, config: RunConfig) -> None:
         """Refuses a folder whose files `config` would overwrite or misread."""
-        require(not self.root.is_file(), f"--workdir {self.root} is a file, not a folder")
-        if not self.config_file.exists():
-            ours = (
-                self.checkpoints,
-                self.train_log,
-                self.metrics_file,
-                self.probe_file,
-                self.report,
+        if self._carried_settings():  # which proves it a run, whatever became of config.json
+            self.load_config()
+        else:
+            ownership.require_free_for("run", self.root)
+            if not (self.config_file.exists() and self.has_results()):
+                return
+        changes = self.differences(config, self._fixed_settings())
+        if not changes:
+            return
+        advice = "Choose another --workdir, or give --workdir alone to use the saved config"
+        if self._config_was_edited():
+            advice = (
+                f"{self.config_file} was edited, and cannot change what the checkpoints were "
+                "trained with. Undo the edit, or delete the file to use their settings; to train "
+                "with other settings, choose another --workdir"
             )
-            for path in filter(Path.exists, ours):
-                raise InputError(
-                    f"{self.root} has {path.name} but no config.json, so it is not a workdir; "
-                    "choose another --workdir"
-                )
-            return
-        if not self.has_results():
-            return
-        imported = self.checkpoint_steps() == [0]  # such weights fix only the network
-        changes = self.differences(config, NETWORK_KEYS if imported else ("",))
-        require(
-            not changes,
-            f"{self.root} holds a run with a different config: {changes}. "
-            "Choose another --workdir, or give --workdir alone to use the saved config",
-        )
+        raise InputError(f"{self.root} holds a run with a different config: {changes}. {advice}")
 
     def differences(self, config: RunConfig, prefixes: tuple[str, ...]) -> str:
         """The settings under `prefixes` in which `config` trains otherwise than the saved one."""
         saved, wanted = training_identity(self.load_config()), training_identity(config)
-        del wanted["data.path"]  # data may move: training compares the clips themselves
         return "; ".join(
             f"{key} is {_brief(saved[key])} there and {_brief(value)} here"
             for key, value in wanted.items()
@@ -119,6 +139,22 @@ class Workdir:
             raise CctError(f"another process is using {self.root}") from None
         with held:
             yield
+
+    def _carried_settings(self) -> dict[str, Any]:
+        return next(filter(None, (r["settings"] for r in self.checkpoint_records())), {})
+
+    def _fixed_settings(self) -> tuple[str, ...]:
+        """Their prefixes. Imported weights, at step 0, fix only the network."""
+        return NETWORK_KEYS if self.checkpoint_steps() == [0] else ("",)
+
+    def _config_was_edited(self) -> bool:
+        written = settings.build(RunConfig, self.saved_values())
+        return bool(self.differences(written, self._fixed_settings()))
+
+
+def lasting_settings(config: RunConfig) -> dict[str, Any]:
+    """Without the choice of checkpoint or video, which would mislead later commands."""
+    return settings.merge(settings.as_dict(config), {"rollout.checkpoint": -1, "rollout.video": ""})
 
 
 def _brief(value: Any) -> str:

@@ -17,6 +17,7 @@ from cct_jax.models.network import Network
 from cct_jax.stages.probe import random_params
 
 REPOSITORY = Path(__file__).parent.parent
+STORED = REPOSITORY / "tests" / "stored"
 REFERENCE = REPOSITORY / "tests" / "reference"
 REFERENCE_WEIGHTS = REFERENCE / "unet_tiny_weights.safetensors"
 

@@ -52,7 +52,9 @@ def rightward_shift(before, after):
 
 
 def test_left_and_right_turn_the_view_opposite_ways(run):
-    spin = real_clips(run, 64, run.config.data.context + 1)  # every episode opens by turning left
+    data, openings = run.config.data, np.arange(64)[:, None] * [1, 0]
+    # Every episode opens by turning left.
+    spin = open_dataset(data).held_out.read(openings, data.context + 1, data.frame_skip).video
     context, last = spin[:, :-1], spin[:, -2]
     left, right = (
         rightward_shift(last, run.rollout(context, 1, actions=[turn])[:, 0]).mean()

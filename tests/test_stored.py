@@ -7,18 +7,19 @@ import numpy as np
 import pytest
 
 import cct_jax
-from cct_jax import files, pipeline, settings
-from cct_jax.config import RunConfig
+from cct_jax import files, keys, pipeline, settings
+from cct_jax.data.datasets import open_dataset
 from cct_jax.data.store import Store, StoredClips
 from cct_jax.metrics.protocol import load_features
-from cct_jax.study import grid
+from cct_jax.study import grid, inputs, old_cells, runner
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import tasks_of
 from cct_jax.workdir import Workdir
 from tests.data.helpers import labelled, whole_clips
-from tests.helpers import REPOSITORY, read_log
+from tests.helpers import STORED, read_log, snapshot
+from tests.report.helpers import Html, read_table
 
-STORED = REPOSITORY / "tests" / "stored"
+OLD_RUN = "maze-dit-df-seed0-cd79c033bf44"  # as version 1 named it
 
 
 def clips(folder):
@@ -31,22 +32,28 @@ def clips(folder):
 def test_a_stored_run_loads_rolls_out_and_resumes(source, tmp_path):
     workdir = shutil.copytree(source, tmp_path / "run")
     run, scores = cct_jax.load(workdir), files.read_json(workdir / "metrics.json")
+    from_frame_0 = source.parts[-3] in ("v1", "v2")
     (features,) = workdir.glob("rollouts/*/scores/*.npz")
-    assert load_features(features).statistic("psnr", "whole") == pytest.approx(
-        scores["psnr"]["value"]
-    )
-    assert (
-        scores["rollout"]["name"]
-        in pipeline.run(run.config, workdir, ["report"]).report.read_text()
-    )
+    psnr = scores["psnr"]["value"]
+    assert load_features(features).statistic("psnr", "whole") == pytest.approx(psnr)
+    text = Html(pipeline.run(run.config, workdir, ["report"]).report).text
+    assert scores["rollout"]["name"] in text and "damaged" not in text
+    assert ("starts at frame 0" in text) == from_frame_0
+    assert float(read_table(workdir, "scores")[0]["Frames 1-6"]) == psnr
 
-    # Under today's default too, the stored rollout is found and not made again.
+    # Old scores stay, and never stand for new ones. Today's are found, and not made again.
+    before = snapshot(workdir / "rollouts")
     for config in (run.config, settings.replace(run.config, {"model.kernels": "auto"})):
-        assert pipeline.run(config, workdir, ["evaluate"]).scores == features.with_suffix(".json")
+        found = pipeline.run(config, workdir, ["evaluate"]).scores
+        assert (found != features.with_suffix(".json")) == from_frame_0
+    assert before.items() <= snapshot(workdir / "rollouts").items()
+    assert len(list(workdir.glob("rollouts/*"))) == 1 + from_frame_0
 
-    shutil.rmtree(workdir / "rollouts")
-    again = pipeline.run(run.config, workdir, ["rollout"]).rollout
-    np.testing.assert_allclose(clips(again), clips(next(source.glob("rollouts/*"))), atol=1)
+    held_out = open_dataset(run.config.data).held_out
+    video, actions = held_out.read(held_out.fixed_starts(8, 2)[:2] * [1, not from_frame_0], 8, 2)
+    given = {"actions": actions[:, 2:], "context_actions": actions[:, :2]}
+    again = run.rollout(video[:, :2], 6, **given if run.config.model.actions else {})
+    np.testing.assert_allclose(again, np.array(clips(features.parents[1]))[:, 2:], atol=1)
 
     # The release that wrote the run also went on training it, and kept that log.
     expected = files.read_json(source / "continued.json")
@@ -54,6 +61,13 @@ def test_a_stored_run_loads_rolls_out_and_resumes(source, tmp_path):
         settings.replace(run.config, {"train.steps": expected[-1]["step"]}), workdir, ["train"]
     )
     assert jax.tree.leaves(read_log(workdir)) == pytest.approx(jax.tree.leaves(expected), rel=1e-3)
+
+
+def test_the_defaults_that_stand_for_what_a_record_lacks_are_pinned():
+    """To change one of these, first add a migration that writes it into the older records."""
+    stored = settings.flatten(Workdir(STORED / "v1/runs/dit").saved_values())
+    added_since = {key: value for key, value in keys.DEFAULTS.items() if key not in stored}
+    assert added_since == {}
 
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("*/data")), ids=lambda path: path.parent.name)
@@ -72,21 +86,32 @@ def test_version_1s_kernel_flag_migrates(tmp_path, stored, now):
     assert Workdir(tmp_path).load_config().model.kernels == now
 
 
+def old_study(root, axes, cell):
+    """A study of one stored run, whose scores are in the record that an old release named."""
+    run = shutil.copytree(STORED / "v1/runs/dit", root / "runs" / OLD_RUN)
+    (scores,) = run.glob("rollouts/*/scores/*.json")
+    record = {"format_version": 1, "output": scores.relative_to(root).as_posix(), "lacking": {}}
+    files.write_json(root / "cells" / f"{cell}.json", record)
+    saved = files.read_json(run / "config.json") | {"study": {"axes": axes}}
+    files.write_json(root / "config.json", saved)
+    study = settings.build(StudyConfig, Workdir(root).saved_values()["study"])
+    return Workdir(run).load_config(), study
+
+
 @pytest.mark.parametrize("axis", ["False,True", [False, True]])
 def test_a_version_1_study_finds_its_cells(tmp_path, axis):
-    """The names are those that version 1 gave the scores and the probes."""
-    names = ["b7c2ec81e113", "9862f9c6cf6d", "cd72f2ecb3ab", "ffea3cd17926"]
-    for name in names:
-        files.write_json(tmp_path / "cells" / f"{name}.json", {"format_version": 1})
-    saved = {"format_version": 1, "study": {"axes": {"model": {"fused_kernels": axis}}}}
-    files.write_json(tmp_path / "config.json", saved)
+    base, study = old_study(tmp_path, {"model": {"fused_kernels": axis}}, "e725778c3e17")
+    tasks = map(old_cells.with_old_record, tasks_of(grid.expand(base, study), tmp_path))
+    found = [(t.cell.config.model.kernels, t.status()) for t in tasks if t.result == "scores"]
+    assert found == [("off", "to do"), ("auto", "done")]
 
-    def found(study):
-        return [
-            task.record_file.stem for task in tasks_of(grid.expand(RunConfig(), study), tmp_path)
-        ]
 
-    assert found(settings.build(StudyConfig, Workdir(tmp_path).saved_values()["study"])) == names
-    for name in names[1::2]:
-        (tmp_path / "cells" / f"{name}.json").unlink()
-    assert found(StudyConfig()) == names[::2]  # a study that left the flag alone
+def test_an_old_study_is_reported_as_it_is_and_keeps_its_runs(tmp_path):
+    base, study = old_study(tmp_path, {}, "c3020bbbb8ec")
+    assert "starts at frame 0" in Html(runner.write_study_report(base, study, tmp_path)).text
+    stored = files.read_json(tmp_path / "runs" / OLD_RUN / "metrics.json")["psnr"]["value"]
+    assert float(read_table(tmp_path, "table_1")[0]["PSNR ↑"]) == pytest.approx(stored)
+
+    cells = grid.expand(base, study)
+    tasks = tasks_of(cells, tmp_path, inputs.resolve(cells, tmp_path)[0])
+    assert {(task.run, task.status()) for task in tasks} == {(OLD_RUN, "to do")}

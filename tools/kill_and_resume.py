@@ -52,7 +52,7 @@ def finish(workdir: Path, flags: list[str]) -> dict[str, object]:
             sys.exit((workdir.parent / "output.log").read_text()[-3000:])
     last = max(workdir.glob("checkpoints/[0-9]*"), key=lambda path: int(path.name))
     return {
-        "parameters, optimizer and EMA": files.read_json(last / "checkpoint.json"),
+        "parameters, optimizer and EMA": files.read_json(last / "checkpoint.json")["checksums"],
         "log": (workdir / "train_log.jsonl").read_bytes(),
         "rollouts": [path.read_bytes() for path in sorted(workdir.glob("rollouts/*/*/[0-9]*.npy"))],
         "scores": files.read_json(workdir / "metrics.json"),

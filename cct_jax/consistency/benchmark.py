@@ -18,7 +18,7 @@ from cct_jax.consistency.scenes import MOTIONS, make_scene
 from cct_jax.consistency.strategies import CONTROLS, STRATEGIES, Schedule, Strategy, generate
 from cct_jax.formats import write_record
 from cct_jax.metrics import temporal
-from cct_jax.report.folder import require_free_for
+from cct_jax.ownership import require_free_for
 from cct_jax.workdir import Workdir
 
 SCENES_PER_CALL = 100  # one compiled shape whatever the count, and small enough for a CPU's cache
@@ -30,12 +30,14 @@ def run_benchmark(config: ConsistencyConfig, workdir: Path) -> Path:
 
     require_free_for("consistency", workdir)
     folder, values = Workdir(workdir), {"consistency": settings.as_dict(config)}
-    write_record(folder.config_file, values)
-    progress = tqdm(plan(config).items(), desc="consistency", unit="condition", disable=None)
-    results = {what: summarise(measure(config, what, scenes)) for what, scenes in progress}
-    for path in (workdir / "results" / f"{files.digest(values)}.json", folder.metrics_file):
-        write_record(path, values | {"results": _records(results)})
-    return write_report(config, results, workdir)
+    with folder.lock():
+        require_free_for("consistency", workdir)  # another process may have come and gone since
+        write_record(folder.config_file, values)
+        progress = tqdm(plan(config).items(), desc="consistency", unit="condition", disable=None)
+        results = {what: summarise(measure(config, what, scenes)) for what, scenes in progress}
+        for path in (workdir / "results" / f"{files.digest(values)}.json", folder.metrics_file):
+            write_record(path, values | {"results": _records(results)})
+        return write_report(config, results, workdir)
 
 
 def plan(config: ConsistencyConfig) -> dict[Condition, int]:

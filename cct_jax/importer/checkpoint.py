@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from cct_jax import settings
+from cct_jax import ownership, settings
 from cct_jax.config import RunConfig
 from cct_jax.errors import require
 from cct_jax.importer import weights
+from cct_jax.importer.hyperparameters import stored_settings
 from cct_jax.tensor_files import read_tensors
 from cct_jax.training import checkpoints
+from cct_jax.training.lineage import UNKNOWN, Lineage
 from cct_jax.workdir import Workdir
 
 SCHEDULE = "diffusion_model.alphas_cumprod"
@@ -24,6 +26,7 @@ _BESIDE_THE_NETWORK = re.compile(
 
 
 def import_checkpoint(source: Path, workdir: Workdir, overrides: Mapping[str, Any]) -> RunConfig:
+    _require_unused(workdir)
     tensors = read_tensors(source)
     lightning = {
         k.removeprefix("state_dict."): v for k, v in tensors.items() if k.startswith("state_dict.")
@@ -45,14 +48,21 @@ def import_checkpoint(source: Path, workdir: Workdir, overrides: Mapping[str, An
     if SCHEDULE in tensors:
         alpha_bar = tensors[SCHEDULE].astype(float).tolist()
         found |= {"diffusion.alpha_bar": alpha_bar, "diffusion.levels": len(alpha_bar)}
+    found |= stored_settings(source, overrides, SCHEDULE in tensors)
     config = settings.replace(RunConfig(), found | dict(overrides))
     require(config.model.backbone == "unet", "Diffusion Forcing's video checkpoints are U-Nets")
+    require(not config.train.init_from, "the imported weights are the start; unset train.init_from")
     params = weights.convert(tensors, config.model)
 
-    require(not workdir.checkpoint_steps(), f"{workdir.root} holds a run; choose another --workdir")
-    workdir.require_fits(config)
+    provenance = Lineage(workdir.seen, (UNKNOWN,), UNKNOWN).provenance(config, fingerprint="")
     with workdir.lock():
+        _require_unused(workdir)  # another process may have come and gone since
         workdir.save_config(config)
-        checkpoints.save(workdir, 0, {"params": params}, data_fingerprint="")
+        checkpoints.save(workdir, 0, {"params": params}, provenance)
         checkpoints.keep(workdir, 0)
     return config
+
+
+def _require_unused(workdir: Workdir) -> None:
+    ownership.require_free_for("run", workdir.root)
+    require(not workdir.has_results(), f"{workdir.root} holds a run; choose another --workdir")

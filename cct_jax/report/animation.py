@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageColor
 
-from cct_jax import files
+from cct_jax import files, records
 
 TILE = 96
 GAP = 4
@@ -18,10 +18,17 @@ CONTEXT_COLOUR, GENERATED_COLOUR = "#e69f00", "#0072b2"
 Clip = UInt8[np.ndarray, "time height width 3"]
 
 
-def load_clips(folder: Path, indices: Iterable[int]) -> list[Clip]:
-    """Those of a rollout's clips that exist; people delete them to save space."""
-    paths = (folder / f"{index:05d}.npy" for index in indices)
-    return [np.load(path, "r") for path in paths if path.exists()]
+def load_clips(rollout: Path, indices: Iterable[int]) -> tuple[list[Clip], list[Clip]]:
+    """The real and the generated clip, for each of `indices` at which both are whole."""
+    path = rollout / "rollout.json"
+    kept = records.manifest(path, records.read_if_whole(path, "rollout") or {})
+    real, generated = [], []
+    for index in indices:
+        pair = [rollout / kind / f"{index:05d}.npy" for kind in ("real", "generated")]
+        if all(file in kept and records.is_whole(file, kept[file]) for file in pair):
+            real.append(np.load(pair[0], "r"))
+            generated.append(np.load(pair[1], "r"))
+    return real, generated
 
 
 def save_animation(rows: Sequence[Sequence[Clip]], context: int, path: Path) -> None:

@@ -1,8 +1,6 @@
 """Loss curves from train_log.jsonl."""
 
-import json
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -13,12 +11,6 @@ CAPTION = (
     "Training loss, averaged over blocks of steps. A masked or weighted loss is a different "
     "quantity, so the curves of different schemes do not rank them."
 )
-
-
-def read_log(path: Path) -> list[dict]:
-    """Without its last line if that is unfinished, as while the run is still training."""
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    return [json.loads(line) for line in lines if line.strip()]
 
 
 def loss_series(logs: Sequence[list[dict]], key: str, label: str, shade: int) -> list[Series]:

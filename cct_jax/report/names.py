@@ -5,9 +5,6 @@ from cct_jax.metrics.table import METRICS
 from cct_jax.models.config import ModelConfig
 
 NO_EFFECT = "no detectable difference"
-OTHER_DATA = (
-    "the run was trained on another set of clips, so these held-out ones may be among those it saw"
-)
 
 # In the paper's order, which also gives each scheme its colour.
 SCHEME_NAMES = {"df": "DF", "mask_only": "Mask-only", "clean_only": "Clean-only", "full": "Full"}

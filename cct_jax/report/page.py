@@ -1,6 +1,7 @@
 """Builds report.html from top to bottom, saving each figure and table under report/ as well."""
 
 import base64
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from cct_jax import files, settings
-from cct_jax.report import animation, figures
+from cct_jax.report import animation, assets, figures
 from cct_jax.report.tables import Table
 
 MEDIA_TYPES = {
@@ -29,6 +30,7 @@ class Page:
         self._workdir, self._title, self._subtitle = workdir, title, subtitle
         self._assets = workdir / "report"
         self._blocks: list[dict[str, Any]] = []
+        self._earlier = assets.take_over(workdir)
 
     def section(self, heading: str) -> None:
         self._add("section", text=heading)
@@ -38,6 +40,11 @@ class Page:
 
     def notice(self, text: str) -> None:
         self._add("notice", text=text)
+
+    def alert(self, text: str) -> None:
+        """A notice that asks for action, and so also goes to the terminal."""
+        print(text, file=sys.stderr)
+        self.notice(text)
 
     def table(self, name: str, title: str, caption: str, table: Table) -> None:
         forms = {"csv": table.to_csv(), "md": table.to_markdown(), "tex": table.to_latex()}
@@ -61,7 +68,7 @@ class Page:
         columns: Sequence[str] = (),
     ) -> None:
         if not any(rows.values()):
-            self.text(f"{title}: its clips are no longer on disk. {caption}")
+            self.text(f"{title}: its clips are missing or damaged. {caption}")
             return
         path = self._assets / f"{name}.webp"
         animation.save_animation(list(rows.values()), context, path)
@@ -87,6 +94,9 @@ class Page:
         )
         path = self._workdir / "report.html"
         files.write_text(path, html)
+        images = [block["image"] for block in self._blocks if "image" in block]
+        downloads = [file for block in self._blocks for file in block.get("downloads", ())]
+        assets.settle(self._workdir, self._earlier, images + downloads)
         return path
 
     def _add(self, kind: str, **fields: Any) -> None:

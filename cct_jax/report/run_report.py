@@ -1,17 +1,20 @@
 """A run's report.html. It reads only the workdir's files, and shows whichever stages are there."""
 
 from pathlib import Path
-from typing import Any
 
-from cct_jax import files, settings
-from cct_jax.formats import upgraded
+from cct_jax import settings
+from cct_jax.config import RunConfig, as_flat
+from cct_jax.formats import Record
 from cct_jax.models.config import ModelConfig
 from cct_jax.report import animation, leak, losses
 from cct_jax.report.figures import Panel, line_figure
-from cct_jax.report.names import NO_EFFECT, OTHER_DATA, architecture, display, scheme_of
+from cct_jax.report.names import NO_EFFECT, architecture, display, scheme_of
+from cct_jax.report.notices import about_the_clips
 from cct_jax.report.page import Page
-from cct_jax.report.run_scores import add_comparison, add_scores, band, number
+from cct_jax.report.run_scores import add_comparisons, add_scores, band, number
+from cct_jax.report.stored import StoredResults
 from cct_jax.report.tables import Entry, Table, digits_for
+from cct_jax.training.log import read_log
 from cct_jax.workdir import Workdir
 
 CLIPS_SHOWN = 6
@@ -19,45 +22,49 @@ CONTEXT_SHADES = {"true": 1, "shuffled": 3, "other_clip": 0}
 
 
 def write_run_report(workdir: Path) -> Path:
+    """It is titled by the first result that it shows, from that result's own record."""
     folder = Workdir(workdir)
     config = folder.load_config()
-    scores, probe = (
-        files.read_json(path) if path.exists() else None
-        for path in (folder.metrics_file, folder.probe_file)
-    )
-    steps = folder.checkpoint_steps()
-    origin = "imported" if steps == [0] else display(config.data.name)
-    subtitle = (
-        f"{architecture(config.model)}; {origin}; "
-        f"{display(scheme_of(config))} scheme; seed {config.seed}; "
-        + (f"trained to step {steps[-1]:,}" if steps else "no checkpoint yet")
-    )
-    page = Page(workdir, workdir.resolve().name, subtitle)
-    _add_rollouts(page, folder, scores)
-    if scores:
-        scored = {f"data.{key}": value for key, value in scores["rollout"]["data"].items()} | {
-            "train.steps": scores["rollout"]["step"],
-            "rollout.horizon": scores["protocol"]["frames"],
-            "eval.segment": scores["protocol"]["segment"],
-        }
-        add_scores(page, settings.replace(config, scored), scores)
-        if others := sorted(folder.rollouts.glob("*/scores/[!.]*.json")):
-            add_comparison(page, [files.read_json(path) for path in others])
-    if probe:
-        _add_probe(page, probe)
-    _add_training(page, folder)
-    page.details("All settings", settings.as_dict(config))
+    stored = StoredResults(folder, config)
+    trained_probe = stored.probe if stored.probe and stored.probe["checksum"] else None
+    first = stored.scores or next(iter(stored.rollouts.values()), trained_probe)
+    shown = stored.settings_of(first) if first else as_flat(config)
+    newest = max(folder.checkpoint_steps(), default=None)
+    step = first.get("rollout", first)["step"] if first else newest
+    if step is not None:
+        shown["train.steps"] = step
+    config = settings.build(RunConfig, settings.merge({}, shown))
+
+    page = Page(workdir, workdir.resolve().name, _subtitle(config, step))
+    for notice in stored.damage:
+        page.alert(notice)
+    if newest not in (None, step):
+        page.notice(
+            f"The newest checkpoint is step {newest:,}; these results are of step {step:,}."
+        )
+    _add_rollouts(page, folder, stored)
+    if stored.scores:
+        add_scores(page, config, stored.scores)
+    add_comparisons(page, stored.all_scores, stored.scores)
+    if stored.probe:
+        _add_probe(page, stored.probe)
+    _add_training(page, folder, newest or 0)
+    page.details("All settings", shown)
     return page.write()
 
 
-def _add_rollouts(page: Page, folder: Workdir, scores: Any) -> None:
-    """The rollout that was scored last, and the newest one if that is another."""
-    found = sorted(folder.rollouts.glob("*/rollout.json"), key=lambda path: path.stat().st_mtime)
-    records = {record["name"]: record for record in map(files.read_json, found[-1:])}
-    scored = {scores["rollout"]["name"]: scores["rollout"]} if scores else {}
-    if scored | records:
+def _subtitle(config: RunConfig, step: int | None) -> str:
+    model, data = architecture(config.model), display(config.data.name)
+    if step == 0:
+        return f"{model}; imported weights; {data}"
+    progress = "no checkpoint yet" if step is None else f"trained to step {step:,}"
+    return f"{model}; {data}; {display(scheme_of(config))} scheme; seed {config.seed}; {progress}"
+
+
+def _add_rollouts(page: Page, folder: Workdir, stored: StoredResults) -> None:
+    if stored.rollouts:
         page.section("Rollouts")
-    for index, (name, record) in enumerate((scored | records).items(), 1):
+    for index, (name, record) in enumerate(stored.rollouts.items(), 1):
         chosen = record["settings"]
         extra = record["refinement_calls"]
         caption = (
@@ -67,26 +74,26 @@ def _add_rollouts(page: Page, folder: Workdir, scores: Any) -> None:
             f"{f' ({extra:,} of them refinement)' if extra else ''} for {chosen['horizon']:,} "
             f"frames. Saved in rollouts/{name}."
         )
-        if record["other_data"]:
-            page.notice(f"rollouts/{name}: {OTHER_DATA}.")
-        rows = {
-            label: animation.load_clips(folder.rollouts / name / kind, range(CLIPS_SHOWN))
-            for label, kind in (("Truth", "real"), ("Model", "generated"))
-        }
-        title = "The scored rollout" if name in scored else "The newest rollout"
+        title = "The scored rollout" if stored.scores and index == 1 else "The newest rollout"
+        for notice in about_the_clips(record):
+            page.notice(f"{title}: {notice}")
+        real, generated = animation.load_clips(folder.rollouts / name, range(CLIPS_SHOWN))
+        rows = {"Truth": real, "Model": generated}
         page.rollouts(f"rollout_{index}", title, caption, rows, record["data"]["context"])
 
 
-def _add_probe(page: Page, probe: dict[str, Any]) -> None:
+def _add_probe(page: Page, probe: Record) -> None:
     page.section("Leak probe")
     step = "" if probe["step"] is None else f" of step {probe['step']:,}"
     page.text(f"The {probe['settings']['method']} probe, on {probe['weights']} weights{step}.")
-    model = architecture(settings.build(ModelConfig, upgraded(probe["model"])))
+    model = architecture(settings.build(ModelConfig, probe["model"]))
     leak.add_influence(page, "influence", "Influence", {model: probe})
     if not (test := probe["context_test"]):
         return
 
     page.section("Use of context")
+    for notice in about_the_clips(probe):
+        page.notice(notice)
     lengths = test["context_frames"]
 
     def panel(key: str, y_label: str) -> Panel:
@@ -115,8 +122,10 @@ def _add_probe(page: Page, probe: dict[str, Any]) -> None:
     page.table("context_gaps", "Gaps", f"With all {lengths[-1]} context frames.", table)
 
 
-def _add_training(page: Page, folder: Workdir) -> None:
-    log = losses.read_log(folder.train_log)
+def _add_training(page: Page, folder: Workdir, steps: int) -> None:
+    log = read_log(folder.train_log)
+    if lost := steps - len({record["step"] for record in log if record["step"] <= steps}):
+        page.notice(f"{folder.train_log.name} has lost {lost:,} of the {steps:,} steps.")
     series = losses.loss_series([log], "loss", "training", 1)
     if not series:
         return

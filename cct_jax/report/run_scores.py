@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from cct_jax.config import RunConfig
+from cct_jax.formats import FROM_FRAME_0, Record
 from cct_jax.metrics.features import Span
 from cct_jax.metrics.table import METRICS
 from cct_jax.report.figures import Panel, Series, line_figure
 from cct_jax.report.names import display, heading
+from cct_jax.report.notices import OLD_WINDOWS
 from cct_jax.report.page import Page
 from cct_jax.report.published import CAVEAT, Where, published
 from cct_jax.report.tables import Entry, Number, Table, digits_for
@@ -59,27 +61,44 @@ def add_scores(page: Page, config: RunConfig, scores: dict[str, Any]) -> None:
         _add_consistency(page, controlled, curves, basis)
 
 
-def add_comparison(page: Page, records: Sequence[dict[str, Any]]) -> None:
-    """Every set of scores in the workdir, under the settings that tell them apart."""
-    described = [
-        {key: r["rollout"][key] for key in ("step", "weights", "source")}
-        | r["rollout"]["data"]
-        | r["rollout"]["settings"]
-        for r in records
-    ]
-    varying = [key for key in described[0] if len({str(d.get(key)) for d in described}) > 1]
-    if not varying:
-        return
+def add_comparisons(page: Page, records: Sequence[Record], shown: Record | None) -> None:
+    """Every set of scores in the workdir. Those from frame 0 never share a table with others."""
+    earlier = [record for record in records if record["rollout"]["windows"] == FROM_FRAME_0]
+    current = [record for record in records if record not in earlier]
+    caption = "All that were scored in this workdir. A study gives their paired differences."
+    for name, title, text, group in (
+        ("all_rollouts", "Other rollouts", caption, current),
+        ("earlier_rollouts", "Rollouts from frame 0", OLD_WINDOWS, earlier),
+    ):
+        if len(group) > 1 or (group and group[0]["rollout"] != (shown or {}).get("rollout")):
+            page.table(name, title, text, _comparison(group))
+
+
+def _comparison(records: Sequence[Record]) -> Table:
+    """Each under the settings and contents that tell it from the others."""
+    described = [_described(record) for record in records]
+    names = dict.fromkeys(key for chosen in described for key in chosen)
+    varying = [key for key in names if len({str(d[key]) for d in described if key in d}) > 1]
     metrics = [name for name in METRICS if any(name in record for record in records)]
     rows: list[list[Entry]] = []
     for record, chosen in zip(records, described, strict=True):
         entries = [record.get(name, {}) for name in metrics]
         numbers = [number(entry, digits_for(entry.get("value") or 0)) for entry in entries]
         calls = Number(record["rollout"]["network_calls"], 0)
-        rows.append([", ".join(f"{key}={chosen.get(key)}" for key in varying), calls, *numbers])
-    caption = "All that were scored in this workdir. A study gives their paired differences."
-    table = Table(["Rollout", "Network calls", *map(heading, metrics)], rows)
-    page.table("all_rollouts", "Other rollouts", caption, table)
+        label = ", ".join(f"{key}={chosen[key]}" for key in varying or ["step"] if key in chosen)
+        rows.append([label, calls, *numbers])
+    return Table(["Rollout", "Network calls", *map(heading, metrics)], rows)
+
+
+def _described(record: Record) -> dict[str, Any]:
+    made = record["rollout"]
+    facts = {key: made[key] for key in ("step", "weights", "source", "windows")}
+    weights = {
+        f"{name} weights": entry["weights_sha256"][:8]
+        for name, entry in record.items()
+        if name in METRICS and entry.get("weights_sha256")
+    }
+    return facts | made["data"] | made["settings"] | record["config"] | weights
 
 
 def number(estimate: dict[str, Any], digits: int, **fields: Any) -> Number | None:

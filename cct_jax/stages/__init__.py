@@ -1,1 +1,1 @@
-"""The steps after training. Each keeps its result in a folder named for what it depends on."""
+"""The steps after training. Each keeps its result with a key of what it depends on."""

@@ -19,11 +19,13 @@ _font = functools.cache(ImageFont.load_default)
 Clips = Sequence[UInt8[np.ndarray, "time height width 3"]]
 
 
-def write_preview(folder: Path, real: Clips, generated: Clips, context: int) -> None:
+def write_preview(folder: Path, real: Clips, generated: Clips, context: int) -> list[Path]:
     times = range(min(len(generated[0]), MAX_FRAMES))
     pictures = np.array([_picture(real, generated, time, context) for time in times])
-    write_gif(folder / "preview.gif", pictures, FRAMES_PER_SECOND)
-    write_mp4(folder / "preview.mp4", pictures, FRAMES_PER_SECOND)
+    gif, mp4 = folder / "preview.gif", folder / "preview.mp4"
+    write_gif(gif, pictures, FRAMES_PER_SECOND)
+    write_mp4(mp4, pictures, FRAMES_PER_SECOND)
+    return [gif, mp4]
 
 
 def _picture(real: Clips, generated: Clips, time: int, context: int) -> Image.Image:

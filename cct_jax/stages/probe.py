@@ -8,57 +8,66 @@ import numpy as np
 from jax.tree_util import Partial
 from tqdm import trange
 
-from cct_jax import files, runtime, settings
-from cct_jax.config import RunConfig
+from cct_jax import files, keys, records, runtime, settings
+from cct_jax.config import RunConfig, as_flat
 from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
 from cct_jax.diffusion.schedule import Schedule
-from cct_jax.formats import write_record
 from cct_jax.models.network import Network, Params
 from cct_jax.probes import context
 from cct_jax.probes.influence import influence_matrix, leak_summary, level_influence_matrix
 from cct_jax.probes.layers import leaking_layers
 from cct_jax.run import Run, plain_network
-from cct_jax.workdir import Workdir
+from cct_jax.training.lineage import NO_DATASET, Unseen
+from cct_jax.workdir import NETWORK_KEYS, Workdir
 
 RECORD = "probe.json"
+DEPENDS_ON = (
+    *(*NETWORK_KEYS, "probe.", "seed", "rollout.num_clips", "rollout.recency_bias"),
+    *("data.name", "data.resolution", "data.frame_skip", "data.window"),
+)
 
 
 def write_probe(
-    config: RunConfig, workdir: Workdir, run: Run | None, dataset: Dataset | None
+    config: RunConfig, workdir: Workdir, run: Run | None, unseen: Unseen | None
 ) -> Path:
     """Without a `run`, probes the architecture on random weights. Returns the record's file."""
-    model = settings.as_dict(config.model)
-    del model["kernels"]
-    record: dict[str, Any] = {
+    weights = {
         "step": run.step if run else None,
         "weights": run.weights if run else "random",
         "checksum": run.checksum if run else None,
+    }
+    key = keys.settings_in(config, *DEPENDS_ON, but=("model.kernels",)) | weights
+    key |= unseen.contents if unseen else {}
+    name = f"{f'step{run.step}' if run else 'random'}-{files.digest(key)}"
+    found = keys.find(key, workdir.probes.glob(f"*/{RECORD}"), "probe")
+    path = next(iter(found), workdir.probes / name / RECORD)
+    if not records.damaged_files(path, "probe"):
+        return path
+
+    record: dict[str, Any] = weights | {
         "seed": config.seed,
-        "model": model | {"fused_kernels": False},  # whether any ran, as in a rollout's record
+        "model": settings.as_dict(config.model),
         "data": settings.as_dict(config.data),
-        "source": dataset.fingerprint if dataset else None,
+        **(unseen.facts if unseen else NO_DATASET | {"source": None}),
         "num_clips": config.rollout.num_clips,
         "recency_bias": config.rollout.recency_bias,
         "settings": settings.as_dict(config.probe),
+        "config": as_flat(config),
+        "key": key,
     }
-    name = f"{f'step{run.step}' if run else 'random'}-{files.digest(record)}"
-    path = workdir.probes / name / RECORD
-    if path.exists():
-        return path
-
     from cct_jax.report import figures  # Matplotlib is slow to import
 
     network = plain_network(config)
     denoise = Partial(network.denoise, run.params if run else random_params(network, config.seed))
     with runtime.out_of_memory_advice("lower probe.chunk or rollout.batch_size"):
-        record |= {"name": name, **measure_leak(denoise, config)}
-        record["context_test"] = _context_test(denoise, config, dataset) if dataset else None
+        record |= {"name": path.parent.name, **measure_leak(denoise, config)}
+        record["context_test"] = _context_test(denoise, config, unseen.dataset) if unseen else None
     matrices = {
         f"through the {key}": np.array(record[key]["matrix"]) for key in ("frames", "levels")
     }
-    figures.save(figures.influence_figure(matrices), path.with_name("influence"))
-    write_record(path, record)
+    drawn = figures.save(figures.influence_figure(matrices), path.with_name("influence"))
+    records.write(path, record, drawn)
     return path
 
 
@@ -118,7 +127,7 @@ def _context_test(denoise: Partial, config: RunConfig, dataset: Dataset) -> dict
     for first in trange(0, count, size, desc="context test", delay=5, mininterval=1):
         own = (first + np.arange(size)) % count
         clips, others = (
-            windows.held_out_clips(dataset, data, rows.tolist(), data.window)
+            windows.held_out_clips(dataset, data, rows.tolist(), data.window, among=count)
             for rows in (own, (own + count // 2) % count)
         )
         losses.append(

@@ -1,16 +1,18 @@
-"""`--mode=evaluate`: a rollout's scores, kept beside it under a name for the `eval` settings."""
+"""`--mode=evaluate`: a rollout's scores, kept beside it under a name for what they depend on."""
 
-from dataclasses import replace
+import contextlib
 from pathlib import Path
 
 import numpy as np
 
-from cct_jax import files, settings
+from cct_jax import files, keys, records, settings
 from cct_jax.config import RunConfig
-from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
-from cct_jax.metrics import protocol
-from cct_jax.stages.rollouts import RECORD, held_out_clips
+from cct_jax.errors import CctError
+from cct_jax.formats import Record
+from cct_jax.metrics import protocol, weights
+from cct_jax.metrics.extractors import extractor_for
+from cct_jax.stages.rollouts import RECORD, has_floor, held_out_clips
 
 
 class _FloorClips:
@@ -29,29 +31,49 @@ class _FloorClips:
 
 def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
     """Returns the scores' file. The per-clip features lie beside it, as `.npz`."""
-    chosen = settings.as_dict(config.eval)
-    del chosen["batch_frames"]  # it changes no score
-    path = rollout / "scores" / f"{files.digest(chosen)}.json"
-    if path.exists() and not _could_score_more(files.read_json(path), config):
+    made = records.read(rollout / RECORD, "rollout")
+    clips = {name: checksum for name, checksum in made["files"].items() if name.endswith(".npy")}
+    key = keys.settings_in(config, "eval.") | {"clips": files.digest(clips)}
+    # Weights that are out of reach today are no reason to lose a score, so they are not in `key`.
+    available = metric_weights(config)
+    found = keys.find(key, rollout.glob("scores/[!.]*.json"), "scores")
+    fitting = (path for path, saved in found.items() if not used_other_weights(saved, available))
+    path = next(fitting, rollout / "scores" / f"{files.digest([key, available])}.json")
+    whole = path in found and not records.damaged_files(path, "scores")
+    if whole and not _could_score_more(found[path], config, available):
         return path
 
-    frames = config.data.context + config.rollout.horizon
-    spare = windows.count_held_out(dataset, config.data, frames) >= 2 * config.rollout.num_clips
+    features = path.with_suffix(".npz")
     scores = protocol.score(
         rollout / "generated",
         rollout / "real",
         context=config.data.context,
         config=config.eval,
-        reference=_FloorClips(config, dataset) if spare else None,
-        features_path=path.with_suffix(".npz"),
+        reference=_FloorClips(config, dataset) if has_floor(config, dataset) else None,
+        features_path=features,
     )
-    files.write_json(path, scores | {"rollout": files.read_json(rollout / RECORD)})
+    chosen = settings.flatten({"eval": settings.as_dict(config.eval)})
+    about = {"rollout": records.without_bookkeeping(made), "config": chosen, "key": key}
+    records.write(path, scores | about, [features])
     return path
 
 
-def _could_score_more(saved: dict, config: RunConfig) -> bool:
+def metric_weights(config: RunConfig) -> dict[str, str | None]:
+    """The checksum of the weights that each metric would use now, if it can be computed."""
+    found, size = {}, config.data.resolution
+    for name in config.eval.metrics:
+        extractor = extractor_for(name, config.eval)
+        with contextlib.suppress(CctError):  # scoring states the reason
+            extractor.require_fit(config.rollout.horizon, size, size)
+            found[name] = weights.obtain(extractor).sha256
+    return found
+
+
+def used_other_weights(saved: Record, available: dict[str, str | None]) -> bool:
+    return any(saved[name].get("weights_sha256", now) != now for name, now in available.items())
+
+
+def _could_score_more(saved: Record, config: RunConfig, available: dict[str, str | None]) -> bool:
     """Whether a metric failed, or lacked weights that have arrived since."""
-    lacking = tuple(name for name in config.eval.metrics if saved[name].get("needs_weights"))
-    still_lacking = protocol.missing_weights(replace(config.eval, metrics=lacking))
     failed = any(saved[name].get("failed") for name in config.eval.metrics)
-    return failed or len(still_lacking) < len(lacking)
+    return failed or any(saved[name].get("needs_weights") for name in available)

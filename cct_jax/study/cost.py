@@ -34,16 +34,16 @@ def model_size(model: ModelConfig, window: int, resolution: int) -> tuple[int, f
 
 def describe_plan(tasks: Sequence[Task], study: StudyConfig) -> str:
     cells = [task for task in tasks if task.result == "scores"]
-    trained = {task.cell.run: max(task.workdir.checkpoint_steps(), default=0) for task in cells}
+    trained = {task.run: max(task.workdir.checkpoint_steps(), default=0) for task in cells}
     rows = [("cell", "run", "status", "disk", "time")]
     total_bytes, total_seconds = 0.0, 0.0
     for task in cells:
         size, seconds, status = 0.0, 0.0, task.status()
         if status != "done":
-            size, operations = _cost(task.cell.config, trained[task.cell.run])
+            size, operations = _cost(task.cell.config, trained[task.run])
             seconds = SECONDS_PER_CELL + operations / (study.teraflops * 1e12)
-            trained[task.cell.run] = max(trained[task.cell.run], task.cell.config.train.steps)
-        rows.append((task.label, task.cell.run, status, _gigabytes(size), _duration(seconds)))
+            trained[task.run] = max(trained[task.run], task.cell.config.train.steps)
+        rows.append((task.label, task.run, status, _gigabytes(size), _duration(seconds)))
         total_bytes, total_seconds = total_bytes + size, total_seconds + seconds
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(

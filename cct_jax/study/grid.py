@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from cct_jax import files, settings
-from cct_jax.config import SCHEMES, RunConfig, training_identity
+from cct_jax.config import SCHEMES, RunConfig, as_flat, training_identity
 from cct_jax.errors import InputError, require, require_choice
 from cct_jax.report.names import DISPLAY_NAMES, scheme_of
 from cct_jax.study.config import StudyConfig
@@ -25,7 +24,6 @@ NAMED_AXES = {
 }
 # Effects are taken between schemes and over seeds, so these are no part of a cell's setting.
 _WITHIN_A_SETTING = ("scheme", *SCHEMES["df"], "seed")
-_DEFAULTS = settings.flatten(settings.as_dict(RunConfig()))
 _PHRASES = {
     "data.name": "{}",
     "model.backbone": "{}",
@@ -54,29 +52,17 @@ class Cell:
         return ", ".join(filter(None, parts))
 
     @cached_property
-    def run(self) -> str:
-        """Its run's folder. This does not depend on the axes, so a grown study keeps its runs."""
+    def training(self) -> str:
+        """Equal for the cells of one study that share a run."""
         config = self.config
-        words = f"{config.data.name[:40]}-{config.model.backbone}-{self.scheme}-seed{config.seed}"
-        # Leaving defaults out keeps the name when a later version adds a setting.
-        chosen = {k: v for k, v in training_identity(config).items() if v != _DEFAULTS[k]}
-        return re.sub(r"[^\w-]", "_", f"{words}-{files.digest(chosen)}")
+        return files.digest([training_identity(config), config.data.path, config.train.init_from])
 
     @cached_property
     def key(self) -> str:
-        """Equal for two cells exactly when they give the same scores."""
-        return self._key_with(self.config.model.kernels)
-
-    @property
-    def keys_in_version_1(self) -> list[str]:
-        """Where that format kept the scores that this cell may have, the closest first."""
-        fused = (True, False) if self.config.model.kernels == "auto" else (False,)
-        return [self._key_with(flag) for flag in fused]
-
-    def _key_with(self, kernels: str | bool) -> str:
+        """Equal for the cells of one study that an axis does not tell apart."""
         config = self.config
         sampling = [settings.as_dict(section) for section in (config.rollout, config.eval)]
-        return files.digest([self.run, config.train.steps, kernels, sampling])
+        return files.digest([self.training, config.train.steps, config.model.kernels, sampling])
 
 
 def describe(setting: Setting, otherwise: str = "all") -> str:
@@ -106,13 +92,26 @@ def expand(base: RunConfig, study: StudyConfig) -> list[Cell]:
         config = _configure(base, dict(zip(axes, values, strict=True)))
         for metric in study.metrics:
             require(metric in config.eval.metrics, f"study.metrics: add {metric} to eval.metrics")
-        flat = settings.flatten(settings.as_dict(config))
+        flat = as_flat(config)
         cells.append(Cell(config, tuple((key, flat[key]) for key in varying)))
     # An axis that means nothing to a cell, as the norm to a DiT, neither repeats nor labels it.
     return [
         Cell(first.config, tuple(p for p in first.setting if all(p in c.setting for c in others)))
         for first, *others in group_by(cells, lambda cell: cell.key).values()
     ]
+
+
+def require_unshadowed(base: RunConfig, study: StudyConfig, overridden: Iterable[str]) -> None:
+    """Refuses a setting from the command line that an axis would replace."""
+    given, configs = as_flat(base), [as_flat(cell.config) for cell in expand(base, study)]
+    for name in settings.flatten(study.axes):
+        shadowed = SCHEMES["df"] if name == "scheme" else [NAMED_AXES.get(name, name)]
+        for key in set(shadowed).intersection(overridden):
+            require(
+                all(config[key] == given[key] for config in configs),
+                f"--config.{key} would have no effect, because study.axes.{name} sets it in every "
+                f"cell; give --config.study.axes.{name} instead",
+            )
 
 
 @dataclass(frozen=True)

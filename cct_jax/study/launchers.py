@@ -88,7 +88,7 @@ def run_on_slurm(jobs: Sequence[Path], study: StudyConfig) -> None:
     require(shutil.which("sbatch"), "study.launcher is slurm, but sbatch is not on the PATH")
     slurm, folder = study.slurm, jobs[0].parent / "slurm"
     earlier = {
-        job: submitit.SlurmJob[None](folder, path.read_text())
+        job: submitit.SlurmJob[None](folder, path.read_text(errors="ignore"))
         for job in jobs
         if (path := job.with_suffix(".slurm_id")).exists()
     }

@@ -3,21 +3,23 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cct_jax import files, settings
+from cct_jax import records, settings
 from cct_jax.config import RunConfig
 from cct_jax.metrics.table import METRICS
-from cct_jax.report import leak, losses
+from cct_jax.report import leak, losses, notices
 from cct_jax.report.figures import Panel
 from cct_jax.report.names import architecture, display
 from cct_jax.report.page import Page
 from cct_jax.report.published import CAVEAT
 from cct_jax.report.run_scores import FLOOR
 from cct_jax.report.tables import Entry, Table
-from cct_jax.study import effects, figures, samples, tables
+from cct_jax.study import effects, figures, inputs, samples, tables
+from cct_jax.study.comparable import on_other_inputs
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.grid import Cell, describe, group_by
 from cct_jax.study.results import Results
 from cct_jax.study.tasks import Task
+from cct_jax.training.log import read_log
 
 MEANS = "Means over seeds; 95% intervals cover seeds and clips (with one seed, clips alone)."
 BOLD = "Bold marks the best mean of a setting, which need not be a detectable difference."
@@ -26,14 +28,18 @@ SHARE_A_RUN = ("rollout.", "eval.", "train.steps")
 
 
 def write_report(base: RunConfig, study: StudyConfig, tasks: Sequence[Task], root: Path) -> Path:
-    cells, results = [task.cell for task in tasks if task.result == "scores"], Results(tasks)
+    cells = [task.cell for task in tasks if task.result == "scores"]
+    outdated = on_other_inputs(tasks)
+    comparable = [task for task in tasks if task not in outdated]
+    results = Results(comparable)
     subtitle = (
         f"{len(results.features)} of {len(cells)} cells scored, from "
-        f"{len({cell.run for cell in cells})} training runs on "
+        f"{len({task.run for task in tasks})} training runs on "
         f"{', '.join(dict.fromkeys(display(cell.config.data.name) for cell in cells))}"
     )
     page = Page(root, root.resolve().name, subtitle)
-    _add_notices(page, tasks, results)
+    _add_gaps(page, root, tasks, outdated)
+    _add_notices(page, comparable, results)
     if results.metrics:
         headline = _headline(study, results)
         _add_effects(page, cells, results, headline)
@@ -43,7 +49,10 @@ def write_report(base: RunConfig, study: StudyConfig, tasks: Sequence[Task], roo
     _add_training(page, base, tasks)
 
     page.section("Cells")
-    rows: list[list[Entry]] = [[t.label, t.status(), f"runs/{t.cell.run}"] for t in tasks]
+    rows: list[list[Entry]] = [
+        [task.label, "to do" if task in outdated else task.status(), f"runs/{task.run}"]
+        for task in tasks
+    ]
     caption = "Each run's folder is an ordinary workdir, with a report of its own."
     page.table("cells", "Cells", caption, Table(["Cell", "Status", "Run"], rows))
     page.details("All settings", {"study": settings.as_dict(study)} | settings.as_dict(base))
@@ -56,13 +65,35 @@ def _headline(study: StudyConfig, results: Results) -> list[str]:
     return chosen or distances or results.metrics[:1]
 
 
-def _add_notices(page: Page, tasks: Sequence[Task], results: Results) -> None:
-    records = {task: task.record() for task in tasks}
-    if failed := [f"{t.label}: {r['error']}" for t, r in records.items() if "error" in r]:
+def _add_gaps(page: Page, root: Path, tasks: Sequence[Task], outdated: set[Task]) -> None:
+    """What the report lacks, and how to get it."""
+    if failed := [f"{t.label}: {r['error']}" for t in tasks if "error" in (r := t.record())]:
         page.notice("\n".join(["These failed, and are left out:", *failed]))
+    again = f"To finish them: {notices.command(root)}"
     if waiting := sum(task.status() == "to do" for task in tasks):
-        page.notice(f"{waiting} of {len(tasks)} tasks have not finished, and are left out.")
-    lacking = {name: why for r in records.values() for name, why in r.get("lacking", {}).items()}
+        page.alert(f"{waiting} of {len(tasks)} tasks have not finished, and are left out. {again}")
+    if outdated:
+        page.alert(
+            f"{len(outdated)} cells were made from other clips or weights than later ones, and "
+            f"are left out. {again}"
+        )
+    damaged = [file for task in tasks for file in task.damaged_files()]
+    if (root / inputs.RECORD).exists():
+        damaged += records.damaged_files(root / inputs.RECORD, "inputs")
+    if damaged:
+        page.alert(notices.about_damage(root, list(dict.fromkeys(damaged))))
+
+
+def _add_notices(page: Page, tasks: Sequence[Task], results: Results) -> None:
+    said: dict[str, list[Cell]] = {}
+    for cell, path in results.score_files.items():
+        for text in notices.about_the_clips(records.read(path, "scores")["rollout"]):
+            said.setdefault(text, []).append(cell)
+    for text, cells in said.items():
+        some = len(cells) < len(results.score_files)
+        where = "; ".join(dict.fromkeys(describe(cell.setting) for cell in cells))
+        page.notice(f"{where}: {text}" if some else text)
+    lacking = {name: why for t in tasks for name, why in t.record().get("lacking", {}).items()}
     for name, why in lacking.items():
         page.notice(f"{display(name)} was not scored in some or all cells: {why}")
     if len(results.settings) > figures.MAX_PANELS:
@@ -149,7 +180,7 @@ def _add_probes(page: Page, tasks: Sequence[Task]) -> None:
     outputs = {t.cell: path for t in tasks if t.result == "probe" and (path := t.output())}
     by_name = group_by(outputs, lambda cell: architecture(cell.config.model))
     probes = {
-        name if len(cells) == 1 else describe(cell.setting): files.read_json(outputs[cell])
+        name if len(cells) == 1 else describe(cell.setting): records.read(outputs[cell], "probe")
         for name, cells in by_name.items()
         for cell in cells
     }
@@ -165,12 +196,12 @@ def _add_training(page: Page, base: RunConfig, tasks: Sequence[Task]) -> None:
         "frames in the loss."
     )
     page.figure("figure_1", "Figure 1", caption, figures.scheme_diagram(base.data))
-    runs = [first for first, *_ in group_by(tasks, lambda task: task.cell.run).values()]
+    runs = [first for first, *_ in group_by(tasks, lambda task: task.run).values()]
     panels = []
     for setting, group in group_by(runs, lambda task: task.cell.setting).items():
         series = []
         for scheme in effects.schemes_in([task.cell for task in group]):
-            logs = [losses.read_log(t.workdir.train_log) for t in group if t.cell.scheme == scheme]
+            logs = [read_log(t.workdir.train_log) for t in group if t.cell.scheme == scheme]
             series += losses.loss_series(logs, "loss", display(scheme), figures.shade_of(scheme))
         trained = tuple(pair for pair in setting if not pair[0].startswith(SHARE_A_RUN))
         if series:

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from cct_jax import settings
+from cct_jax import ownership, records, settings
 from cct_jax.config import RunConfig
 from cct_jax.errors import CctError, require, require_choice
 from cct_jax.formats import write_record
-from cct_jax.report.folder import require_free_for
-from cct_jax.study import grid
+from cct_jax.stages import scores
+from cct_jax.study import grid, inputs, old_cells
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.launchers import LAUNCHERS
 from cct_jax.study.tasks import Task, tasks_of, write_job
@@ -17,44 +17,74 @@ from cct_jax.workdir import Workdir
 def run_study(base: RunConfig, study: StudyConfig, workdir: Path, dry_run: bool = False) -> None:
     """Raises at the end if any cell failed. A dry run writes and downloads nothing."""
     require_choice("study.launcher", study.launcher, LAUNCHERS)
-    tasks = _plan(base, study, workdir)
+    ownership.require_free_for("study", workdir)
+    cells, folder = grid.expand(base, study), Workdir(workdir.absolute())
     if dry_run:
         from cct_jax.study.cost import describe_plan
 
-        print(describe_plan(tasks, study))
+        print(
+            describe_plan(tasks_of(cells, folder.root, inputs.foresee(cells, folder.root)), study)
+        )
         return
 
-    folder = Workdir(workdir)
     with folder.lock():
+        ownership.require_free_for("study", workdir)  # another process may have come and gone
         write_record(
             folder.config_file, settings.as_dict(base) | {"study": settings.as_dict(study)}
         )
-        pending = [task for task in tasks if task.status() != "done"]
-        print(f"{len(tasks) - len(pending)} of {len(tasks)} tasks are already done", flush=True)
-        for task in pending:
-            task.record_file.unlink(missing_ok=True)
-        jobs = [write_job(group) for group in grid.group_by(pending, lambda t: t.cell.run).values()]
-        try:
-            if jobs:
-                LAUNCHERS[study.launcher](jobs, study)
-        except KeyboardInterrupt:
-            raise CctError("the study was interrupted; the same command resumes it") from None
+        found, unreadable = inputs.resolve(cells, folder.root)
+        tasks = tasks_of(cells, folder.root, found)
+        _run_pending(tasks, study, unreadable)
         write_study_report(base, study, workdir)
     if failed := [f"  {t.label}: {t.record()['error']}" for t in tasks if t.status() == "failed"]:
         summary = f"{len(failed)} of {len(tasks)} tasks failed; the same command retries them"
         raise CctError("\n".join([summary, *failed]))
+    for cause in unreadable.values():
+        raise CctError(f"{cause}. The report is of the inputs as they were when last read")
 
 
 def write_study_report(base: RunConfig, study: StudyConfig, workdir: Path) -> Path:
-    """Reports the cells that have finished, so it also serves a study that is still running."""
+    """Reports the cells that have finished, so it also serves a study that is still running.
+
+    It reads no data: the clips and weights count as the study last found them.
+    """
     from cct_jax.study.report import write_report
 
+    ownership.require_free_for("study", workdir)
     require(Workdir(workdir).config_file.is_file(), f"{workdir} holds no study yet; run it first")
-    path = write_report(base, study, _plan(base, study, workdir), workdir)
-    print(f"Report: {path}")
+    root = workdir.absolute()
+    last_found = inputs.last_found(root)
+    tasks = tasks_of(grid.expand(base, study), root, last_found)
+    if not last_found:
+        tasks = list(map(old_cells.with_old_record, tasks))
+    path = write_report(base, study, tasks, root)
+    print(f"Report: {workdir / path.name}")
     return path
 
 
-def _plan(base: RunConfig, study: StudyConfig, workdir: Path) -> list[Task]:
-    require_free_for("study", workdir)
-    return tasks_of(grid.expand(base, study), workdir.absolute())
+def _run_pending(tasks: list[Task], study: StudyConfig, unreadable: dict[str, str]) -> None:
+    pending = [task for task in tasks if not _is_current(task)]
+    print(f"{len(tasks) - len(pending)} of {len(tasks)} tasks are already done", flush=True)
+    runnable = []
+    for task in pending:
+        if cause := unreadable.get(inputs.name_of(task.cell.config)):
+            if not task.output():
+                task.fail(cause)
+        else:
+            task.record_file.unlink(missing_ok=True)
+            runnable.append(task)
+    jobs = [write_job(group) for group in grid.group_by(runnable, lambda t: t.run).values()]
+    try:
+        if jobs:
+            LAUNCHERS[study.launcher](jobs, study)
+    except KeyboardInterrupt:
+        raise CctError("the study was interrupted; the same command resumes it") from None
+
+
+def _is_current(task: Task) -> bool:
+    output = task.output()
+    if output is None or task.status() != "done" or task.damaged_files():
+        return False
+    return task.result == "probe" or not scores.used_other_weights(
+        records.read(output, "scores"), scores.metric_weights(task.cell.config)
+    )

@@ -6,7 +6,7 @@ from cct_jax.report.animation import Clip, load_clips
 from cct_jax.report.figures import filmstrip_figure
 from cct_jax.report.names import display
 from cct_jax.report.page import Page
-from cct_jax.study.effects import Arm, schemes_in
+from cct_jax.study.effects import schemes_in
 from cct_jax.study.figures import MAX_PANELS
 from cct_jax.study.grid import Setting, describe
 from cct_jax.study.results import Results
@@ -43,13 +43,12 @@ def add_rollouts(page: Page, results: Results, metric: str) -> None:
 
 
 def _clips(results: Results, setting: Setting, index: int) -> dict[str, Clip]:
-    def load(arm: Arm, kind: str) -> list[Clip]:
+    found: dict[str, Clip] = {}
+    for arm in results.arms_of(setting):
         rollout = results.score_files[results.first_cell(arm)].parent.parent
-        return load_clips(rollout / kind, [index])
-
-    arms = results.arms_of(setting)
-    found = {"Truth": load(arms[0], "real")} | {arm[1]: load(arm, "generated") for arm in arms}
-    return {name: clips[0] for name, clips in found.items() if clips}
+        for real, generated in zip(*load_clips(rollout, [index]), strict=True):
+            found = {"Truth": real} | found | {arm[1]: generated}
+    return found
 
 
 def _typical_clip(results: Results, setting: Setting, metric: str) -> tuple[int, str]:

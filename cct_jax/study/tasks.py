@@ -1,20 +1,24 @@
 """A study's units of work, and the records that let it resume.
 
 config.json     the base config and the `study` section
+inputs.json     see `inputs`
 runs/RUN/       an ordinary workdir for each trained model
-cells/KEY.json  where a task left its results, or why it failed
+cells/KEY.json  a task's key, and where it left its results or why it failed
 jobs/           the tasks that each run was last given, and the logs of parallel runs
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cct_jax import files, settings
-from cct_jax.config import RunConfig
-from cct_jax.formats import require_known_format, upgraded, write_record
+from cct_jax import files, keys, records, settings
+from cct_jax.config import RunConfig, training_identity
+from cct_jax.preflight import Comparison
+from cct_jax.stages import rollouts
 from cct_jax.study.grid import Cell, group_by
+from cct_jax.study.inputs import Inputs, name_of
+from cct_jax.study.runs import StoredRuns
 from cct_jax.workdir import Workdir
 
 # The pipeline's modes for a task, by the result that they give.
@@ -25,7 +29,10 @@ MODES = {"scores": ("train", "evaluate"), "probe": ("train", "probe")}
 class Task:
     root: Path
     cell: Cell
-    result: str = "scores"
+    result: str
+    inputs: Inputs | None  # None if the study has never read them
+    run: str  # the name of its run's folder
+    name: str  # of its record
 
     @property
     def label(self) -> str:
@@ -33,27 +40,34 @@ class Task:
 
     @property
     def workdir(self) -> Workdir:
-        return Workdir(self.root / "runs" / self.cell.run)
+        return Workdir(self.root / "runs" / self.run)
 
     @property
     def record_file(self) -> Path:
-        keys = [self.cell.key, *self.cell.keys_in_version_1]
-        if self.result == "probe":
-            keys = [files.digest([key, settings.as_dict(self.cell.config.probe)]) for key in keys]
-        paths = [self.root / "cells" / f"{key}.json" for key in keys]
-        return next(filter(Path.exists, paths), paths[0])
+        return self.root / "cells" / f"{self.name}.json"
+
+    @property
+    def comparison(self) -> Comparison | None:
+        return self.inputs.comparison(self.root) if self.inputs else None
 
     def record(self) -> dict[str, Any]:
-        if not self.record_file.exists():
-            return {}
-        record = files.read_json(self.record_file)
-        require_known_format(record, self.record_file)
-        return record
+        return records.read_if_whole(self.record_file, "cell") or {}
 
     def output(self) -> Path | None:
-        """Its JSON result, unless that was never made or has been deleted."""
+        """Its JSON result, if that and the files that it needs are whole."""
         name = self.record().get("output")
-        return self.root / name if name and (self.root / name).exists() else None
+        whole = name and not records.damaged_files(self.root / name, self.result)
+        return self.root / name if name and whole else None
+
+    def damaged_files(self) -> list[Path]:
+        """Among all that it has made. This reads every clip of its rollout."""
+        if not (name := self.record().get("output")):
+            return [self.record_file] if self.record_file.exists() and not self.record() else []
+        output = self.root / name
+        damaged = records.damaged_files(output, self.result)
+        if self.result == "scores":
+            damaged += records.damaged_files(output.parent.parent / rollouts.RECORD, "rollout")
+        return damaged
 
     def status(self) -> str:
         """A task that lacks some metric, for want of weights, is tried again on each start."""
@@ -66,35 +80,60 @@ class Task:
         metrics = self.cell.config.eval.metrics if self.result == "scores" else ()
         lacking = {m: values[m]["reason"] for m in metrics if values[m]["value"] is None}
         name = output.relative_to(self.root).as_posix()
-        write_record(self.record_file, {"output": name, "lacking": lacking})
+        self._write({"output": name, "lacking": lacking})
 
     def fail(self, error: str) -> None:
-        write_record(self.record_file, {"error": error})
+        self._write({"error": error})
+
+    def _write(self, outcome: dict[str, Any]) -> None:
+        key = _key(self.cell.config, self.result, self.inputs)
+        records.write(self.record_file, outcome | {"key": key})
 
 
-def tasks_of(cells: Sequence[Cell], root: Path) -> list[Task]:
+def tasks_of(cells: Sequence[Cell], root: Path, inputs: Mapping[str, Inputs] = {}) -> list[Task]:
     """Scores for every cell. A leak belongs to an architecture, so each gets one probe."""
+    runs = StoredRuns(root)
+    stored = keys.keyed(root.glob("cells/[!.]*.json"), "cell")
+    names = {identity: path.stem for identity, path, _ in stored}
+
+    def task(cell: Cell, result: str) -> Task:
+        own = inputs.get(name_of(cell.config))
+        key = _key(cell.config, result, own)
+        name = names.get(keys.identity(key), files.digest(key))
+        return Task(root, cell, result, own, runs.name_for(cell, own), name)
+
     by_model = group_by(cells, lambda cell: (cell.config.model, cell.config.data.window))
-    probes = [Task(root, first, "probe") for first, *_ in by_model.values()]
-    return [Task(root, cell) for cell in cells] + probes
+    probes = [task(first, "probe") for first, *_ in by_model.values()]
+    return [task(cell, "scores") for cell in cells] + probes
 
 
 def write_job(tasks: Sequence[Task]) -> Path:
     """The tasks of one run, shortest training first, in the file that `worker` takes."""
     ordered = sorted(tasks, key=lambda task: task.cell.config.train.steps)
-    path = tasks[0].root / "jobs" / f"{tasks[0].cell.run}.json"
-    write_record(path, {"tasks": [[settings.as_dict(t.cell.config), t.result] for t in ordered]})
+    rows = [
+        [settings.as_dict(t.cell.config), t.result, t.inputs and settings.as_dict(t.inputs), t.name]
+        for t in ordered
+    ]
+    path = tasks[0].root / "jobs" / f"{tasks[0].run}.json"
+    records.write(path, {"tasks": rows})
     return path
 
 
 def read_job(path: Path) -> list[Task]:
-    job = files.read_json(path)
-    require_known_format(job, path)
-    return [
-        Task(path.parent.parent, Cell(settings.build(RunConfig, upgraded(values))), result)
-        for values, result in job["tasks"]
-    ]
+    root, run = path.parent.parent, path.stem
+    tasks = []
+    for config, result, inputs, name in records.read(path, "job")["tasks"]:
+        own = settings.build(Inputs, inputs) if inputs else None
+        tasks.append(Task(root, Cell(settings.build(RunConfig, config)), result, own, run, name))
+    return tasks
 
 
 def unrecorded(job: Path) -> list[Task]:
     return [task for task in read_job(job) if task.status() == "to do"]
+
+
+def _key(config: RunConfig, result: str, inputs: Inputs | None) -> keys.Key:
+    section = "eval." if result == "scores" else "probe."
+    chosen = keys.settings_in(config, "train.steps", "model.kernels", "rollout.", section)
+    contents = inputs.contents if inputs else {"unread": name_of(config)}
+    return training_identity(config) | chosen | contents | {"result": result}

@@ -23,7 +23,8 @@ def run_job(job: Path) -> None:
     with filelock.FileLock(job.with_suffix(".lock")):
         for task in unrecorded(job):
             try:
-                results = pipeline.run(task.cell.config, task.workdir.root, MODES[task.result])
+                config, modes = task.cell.config, MODES[task.result]
+                results = pipeline.run(config, task.workdir.root, modes, task.comparison)
                 task.succeed(getattr(results, task.result))
             except CctError as error:
                 print(f"error: {error}", file=sys.stderr)

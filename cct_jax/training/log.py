@@ -3,10 +3,41 @@
 import json
 import math
 import os
+from pathlib import Path
 
 from tqdm import tqdm
 
+from cct_jax import files
 from cct_jax.workdir import Workdir
+
+
+def read_log(path: Path) -> list[dict]:
+    """Without the lines that are garbled, or unfinished because the run is still training."""
+    return list(filter(None, map(_entry, _lines(path))))
+
+
+def mend_log(path: Path, last_step: float = math.inf) -> None:
+    """Drops the lines that cannot be read, and those after `last_step`."""
+    lines = _lines(path)
+    whole = [line for line in lines if (entry := _entry(line)) and entry["step"] <= last_step]
+    kept = [line.strip() + b"\n" for line in whole]
+    if kept != lines:
+        with files.atomic_path(path) as scratch:
+            scratch.write_bytes(b"".join(kept))
+
+
+def _lines(path: Path) -> list[bytes]:
+    return path.read_bytes().splitlines(keepends=True) if path.exists() else []
+
+
+def _entry(line: bytes) -> dict | None:
+    try:
+        entry = json.loads(line)
+    except ValueError:
+        return None
+    if not isinstance(entry, dict) or type(entry.get("step")) is not int:
+        return None
+    return entry if all(isinstance(v, int | float | None) for v in entry.values()) else None
 
 
 class TrainLog:
@@ -16,10 +47,8 @@ class TrainLog:
         # tensorboardX imports PyTorch if it can, and only training should wait for that.
         from cct_jax.training.events import EventFile
 
-        workdir.train_log.touch()
-        self._lines = workdir.train_log.open("r+b")
-        self._lines.seek(self._bytes_up_to(start))
-        self._lines.truncate()
+        mend_log(workdir.train_log, start)
+        self._lines = workdir.train_log.open("ab")
         self._events = EventFile(workdir.tensorboard, start)
         self._bar = tqdm(desc="train", initial=start, total=stop, unit="step", mininterval=1)
         self._shown: dict[str, float] = {}
@@ -53,11 +82,3 @@ class TrainLog:
         self._bar.set_postfix(self._shown, refresh=False)
         if self._bar.update():
             self._lines.flush()
-
-    def _bytes_up_to(self, step: int) -> int:
-        size = 0
-        for line in self._lines:
-            if not line.endswith(b"\n") or (line.strip() and json.loads(line)["step"] > step):
-                break
-            size += len(line)
-        return size

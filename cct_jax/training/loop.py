@@ -13,8 +13,9 @@ from cct_jax.config import RunConfig
 from cct_jax.data.datasets import Dataset
 from cct_jax.errors import require
 from cct_jax.training import checkpoints, feed
+from cct_jax.training.log import mend_log
 from cct_jax.training.recorder import Recorder
-from cct_jax.training.start import starting_items, stepper_with_kernels
+from cct_jax.training.start import starting_point, stepper_with_kernels
 from cct_jax.training.state import from_items
 from cct_jax.training.step import on_devices, parallel_steps
 from cct_jax.workdir import Workdir
@@ -28,19 +29,22 @@ MEMORY_ADVICE = (
 def train(config: RunConfig, workdir: Workdir, dataset: Dataset) -> None:
     """Trains to `train.steps`. On SIGTERM or Ctrl-C it saves, and exits as the signal would."""
     steps = config.train.steps
-    items = starting_items(config, workdir, dataset)
+    items, lineage = starting_point(config, workdir, dataset)
     start = int(items["optimizer"]["step"])
     if start >= steps:
         require(
             steps in workdir.checkpoint_steps(),
             f"{workdir.root} is at step {start} and has no checkpoint at train.steps={steps}",
         )
+        if runtime.is_lead():
+            mend_log(workdir.train_log)
         return
 
     runtime.wait_for_peers("restored")
     if runtime.is_lead():
         checkpoints.set_aside_after(workdir, start)
         workdir.save_config(config)
+        lineage.save_seen(workdir.seen, dataset)
     size = sum(leaf.size for leaf in jax.tree.leaves(items["params"]))
     runtime.say(
         f"{'Resuming' if start else 'Training'} a {config.model.backbone} of {size:,} parameters "
@@ -53,11 +57,12 @@ def train(config: RunConfig, workdir: Workdir, dataset: Dataset) -> None:
     seed, stops = feed.seed_and_stops(config.seed)
     held_out = feed.held_out_shards(config, dataset)
     shards = feed.train_shards(config, dataset, start)
+    provenance = lineage.provenance(config, dataset.fingerprint)
     with (
         runtime.out_of_memory_advice(MEMORY_ADVICE),
         _caught_signals() as signals,
         contextlib.closing(shards),
-        contextlib.closing(Recorder(workdir, config.train, start, dataset.fingerprint)) as recorder,
+        contextlib.closing(Recorder(workdir, config.train, start, provenance)) as recorder,
     ):
         for step, shard in enumerate(shards, start + 1):
             state, outcome = train_step(state, shard, seed, stops[bool(signals)], *flags)

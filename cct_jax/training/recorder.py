@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from cct_jax import runtime
 from cct_jax.errors import CctError
+from cct_jax.formats import Record
 from cct_jax.training import checkpoints
 from cct_jax.training.config import TrainConfig
 from cct_jax.training.log import TrainLog
@@ -24,9 +25,9 @@ class Recorder:
     """Every process reads the same results at the same step; only the lead writes."""
 
     def __init__(
-        self, workdir: Workdir, config: TrainConfig, start: int, data_fingerprint: str
+        self, workdir: Workdir, config: TrainConfig, start: int, provenance: Record
     ) -> None:
-        self._workdir, self._config, self._data_fingerprint = workdir, config, data_fingerprint
+        self._workdir, self._config, self._provenance = workdir, config, provenance
         self._log = TrainLog(workdir, start, config.steps) if runtime.is_lead() else None
         self._in_flight: collections.deque[tuple[int, Outcome, Any]] = collections.deque()
         self._writer = ThreadPoolExecutor(1)
@@ -85,7 +86,7 @@ class Recorder:
         )
 
     def _write(self, step: int, items: dict[str, Any]) -> None:
-        checkpoints.save(self._workdir, step, items, self._data_fingerprint)
+        checkpoints.save(self._workdir, step, items, self._provenance)
         if step == self._config.steps:
             checkpoints.keep(self._workdir, step)
         checkpoints.rotate(self._workdir, self._config.keep_checkpoints)

@@ -3,7 +3,6 @@
 import functools
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,8 +10,10 @@ import jax
 from cct_jax import kernel_choice, runtime
 from cct_jax.config import RunConfig
 from cct_jax.data.datasets import Dataset
-from cct_jax.errors import require
-from cct_jax.training import checkpoints
+from cct_jax.errors import InputError, require
+from cct_jax.records import DamagedError
+from cct_jax.training import checkpoints, lineage
+from cct_jax.training.lineage import Lineage
 from cct_jax.training.state import fresh_items
 from cct_jax.training.step import INIT, Stepper, make_stepper, stream_key
 from cct_jax.workdir import NETWORK_KEYS, Workdir
@@ -35,11 +36,29 @@ def require_devices_fit(config: RunConfig) -> None:
 
 def require_source_fits(config: RunConfig) -> None:
     """`train.init_from` must hold a checkpoint of the same network and noise schedule."""
-    source = Workdir(Path(config.train.init_from).expanduser())
+    source = lineage.source_of(config)
     action_layer = ("data.frame_skip",) if config.model.actions else ()
     changes = source.differences(config, NETWORK_KEYS + action_layer)
-    require(source.checkpoint_steps(), f"train.init_from={source.root} has no checkpoint")
     require(not changes, f"train.init_from={source.root} holds another model: {changes}")
+
+
+def require_same_origin(config: RunConfig, workdir: Workdir) -> None:
+    """A run that has begun cannot take other starting weights, though they may have moved."""
+    saved, wanted = workdir.load_config(), config.train.init_from
+    if wanted and workdir.checkpoint_steps() == [0]:
+        raise InputError(f"{workdir.root} starts from imported weights; unset train.init_from")
+    same = wanted == saved.train.init_from
+    if not same and wanted and saved.train.init_from:
+        source = lineage.source_of(config)
+        there = {record["checksums"]["params"] for record in source.checkpoint_records()}
+        respelled = source.root.resolve() == lineage.source_of(saved).root.resolve()
+        same = respelled or lineage.of_run(workdir).origin in there
+    require(
+        same,
+        f"{workdir.root} holds a run with a different config: train.init_from is "
+        f"{saved.train.init_from!r} there and {wanted!r} here. Choose another --workdir, or set "
+        "train.init_from as it is there",
+    )
 
 
 def stepper_with_kernels(config: RunConfig, workdir: Workdir | None = None) -> Stepper:
@@ -51,21 +70,26 @@ def stepper_with_kernels(config: RunConfig, workdir: Workdir | None = None) -> S
     return replace(stepper, network=network)
 
 
-def starting_items(config: RunConfig, workdir: Workdir, dataset: Dataset) -> dict[str, Any]:
+def starting_point(
+    config: RunConfig, workdir: Workdir, dataset: Dataset
+) -> tuple[dict[str, Any], Lineage]:
     """The newest checkpoint, or a fresh optimizer on imported, borrowed or random weights."""
     if workdir.checkpoint_steps():
-        newest = checkpoints.restore_newest(workdir)
+        newest, before = checkpoints.restore_newest(workdir), lineage.of_run(workdir)
         if newest.step > 0:
-            _require_same_clips(newest.data_fingerprint, config, workdir, dataset)
-            return newest.items
+            _require_same_clips(newest.record["data_fingerprint"], config, workdir, dataset)
+            return newest.items, before
         params = newest.items["params"]
     elif config.train.init_from:
-        source = Workdir(Path(config.train.init_from).expanduser())
-        params = checkpoints.restore_newest(source).items["params"]
+        step, before = lineage.newest_of_source(config)
+        try:
+            params = checkpoints.restore(lineage.source_of(config), step).items["params"]
+        except DamagedError as error:
+            raise lineage.damaged_source(config, error) from error
     else:
         init = jax.jit(make_stepper(config).network.init)
-        params = jax.device_get(init(stream_key(config.seed, INIT)))
-    return fresh_items(params, config.train)
+        params, before = jax.device_get(init(stream_key(config.seed, INIT))), Lineage(workdir.seen)
+    return fresh_items(params, config.train), before.trained_on(dataset)
 
 
 def _require_same_clips(

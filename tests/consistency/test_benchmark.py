@@ -127,13 +127,6 @@ def test_the_benchmark_writes_every_table_and_figure(tmp_path):
     assert len(list((tmp_path / "results").iterdir())) == 2
 
 
-def test_a_runs_folder_is_left_alone(tmp_path):
-    files.write_json(tmp_path / "config.json", {"format_version": 1, "seed": 3})
-    with pytest.raises(InputError, match="of its own"):
-        benchmark.run_benchmark(CONFIG, tmp_path)
-    assert files.read_json(tmp_path / "config.json") == {"format_version": 1, "seed": 3}
-
-
 @pytest.mark.parametrize(
     "change", [{"frames": 3}, {"scenes": 1}, {"step_sweep": [0]}, {"dim_sweep": []}, {"dim": 10**6}]
 )

@@ -1,4 +1,7 @@
+import shutil
+
 import numpy as np
+import pytest
 from PIL import Image
 
 from cct_jax.report import animation, figures
@@ -49,3 +52,22 @@ def test_the_influence_map_tells_the_faintest_leak_from_none():
     images = [axes.images[0] for axes in figures.influence_figure(matrices).axes[:3]]
     white = [(image.to_rgba(image.get_array()) == 1).all(-1) for image in images]
     np.testing.assert_array_equal(white, [matrix == 0 for matrix in matrices.values()])
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_report_removes_its_earlier_files_and_none_of_the_users(tmp_path, listed):
+    def report(*names):
+        page = Page(tmp_path, "", "")
+        for name in names:
+            page.table(name, "", "", Table(["FVD"], [[Number(1.0)]]))
+        page.write()
+
+    report("effects", "table_1")
+    if not listed:  # as an earlier release left it
+        (tmp_path / ".report.json").unlink()
+    mine = ["effects_notes.md", "table_2.tex", "kept.csv"]
+    for name in mine:
+        shutil.copy(tmp_path / "report/effects.csv", tmp_path / "report" / name)
+    report("table_1")
+    left = {path.name for path in (tmp_path / "report").iterdir()}
+    assert left == {*mine, "table_1.csv", "table_1.md", "table_1.tex"}

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from cct_jax import files, settings
+from cct_jax import records, settings
 from cct_jax.config import RunConfig
 from cct_jax.metrics import protocol
 from cct_jax.metrics.config import EvalConfig
@@ -11,6 +11,8 @@ from cct_jax.probes import context
 from cct_jax.probes.influence import leak_summary
 from cct_jax.report import losses
 from cct_jax.report.run_report import write_run_report
+from cct_jax.training.lineage import NO_DATASET
+from cct_jax.training.log import read_log
 from cct_jax.workdir import Workdir
 from tests.report.helpers import Html, read_table
 
@@ -34,19 +36,23 @@ def add_rollout(folder, name, steps):
         "weights": "live",
         "data": {"name": "maze", "context": 2},
         "source": "maze",
-        "other_data": False,
+        **NO_DATASET,
+        "config": {"rollout.steps": steps},
         "settings": settings.as_dict(CONFIG.rollout) | {"steps": steps},
         "network_calls": 13,
         "refinement_calls": 3,
     }
-    files.write_json(folder.rollouts / name / "rollout.json", record)
     for kind, clips in (("real", real), ("generated", generated)):
-        (folder.rollouts / name / kind).mkdir()
+        (folder.rollouts / name / kind).mkdir(parents=True)
         np.save(folder.rollouts / name / kind / "00000.npy", clips[0])
+    records.write(
+        folder.rollouts / name / "rollout.json", record, folder.rollouts.glob(f"{name}/*/*")
+    )
     config = EvalConfig(("psnr",), horizons=(2,), segment=2, resamples=20)
     scores = protocol.score(generated, real, context=2, config=config, reference=other)
-    files.write_json(folder.rollouts / name / "scores/a.json", scores | {"rollout": record})
-    return scores | {"rollout": record}
+    scores |= {"rollout": record, "config": {}}
+    records.write(folder.rollouts / name / "scores/a.json", scores)
+    return scores
 
 
 def test_a_run_with_only_a_config_has_a_report(folder):
@@ -62,26 +68,31 @@ def test_every_stage_is_shown_with_the_numbers_that_it_saved(folder):
     psnr = scores["psnr"]
     controls = {"controls": dict.fromkeys(("real", "frozen", "shuffled"), psnr["floor"])}
     scores |= {"fvd": {"value": None, "reason": "no weights"}, "identity": psnr | controls}
-    files.write_json(folder.metrics_file, scores)
+    records.write(folder.metrics_file, scores)
     matrix = np.array([[1, 0.02], [1, 1]])
     found = leak_summary(matrix) | {"matrix": matrix.tolist()}
     noise = np.random.default_rng(0).normal(0, 0.01, (3, 2, 8))
     probe = {key: settings.as_dict(getattr(CONFIG, key)) for key in ("model", "data")} | {
         "step": 7,
         "weights": "live",
+        "name": "p",
+        "checksum": "c",
+        "config": {},
+        **NO_DATASET,
         "settings": {"method": "directional"},
         "frames": found,
         "levels": found,
         "leaking_layers": {"down_0/norm": "GroupNorm"},
         "context_test": context.summarise(noise + np.array([1, 1, 2])[:, None, None], 2, 700),
     }
-    files.write_json(folder.probe_file, probe)
+    records.write(folder.probe_file, probe)
     folder.train_log.write_text(
         '{"step": 1, "loss": 2}\n{"step": 2, "loss": null, "skipped": true}\n'
     )
 
     html = Html(write_run_report(folder.root))
     for text in (
+        "trained to step 7",
         "FVD was not scored: no weights",
         "3 of them refinement",
         "down_0/norm",
@@ -105,7 +116,7 @@ def test_every_stage_is_shown_with_the_numbers_that_it_saved(folder):
 def test_a_loss_curve_averages_blocks_and_seeds_and_skips_an_unfinished_line(tmp_path):
     lines = [json.dumps({"step": step, "loss": step}) for step in range(1, 301)]
     (tmp_path / "log").write_text("\n".join(lines) + '\n{"step": 30')
-    log = losses.read_log(tmp_path / "log")
+    log = read_log(tmp_path / "log")
     tripled = [record | {"loss": 3 * record["loss"]} for record in log]
     (curve,) = losses.loss_series([log, tripled], "loss", "DF", 0)
     np.testing.assert_array_equal(curve.x, np.arange(2, 300, 3))

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from cct_jax import main
@@ -21,3 +22,15 @@ def refusal(*flags):
 
 def newest(workdir):
     return checkpoints.restore_newest(Workdir(workdir))
+
+
+def write_clips(folder, **splits):
+    """Smooth random clips of 80 frames, by seed: `write_clips(folder, train=[0, 1], test=[2])`."""
+    clips = {}
+    for split, seeds in splits.items():
+        (folder / split).mkdir(parents=True, exist_ok=True)
+        for seed in seeds:
+            coarse = np.random.default_rng(seed).integers(256, size=(80, 4, 4, 3), dtype=np.uint8)
+            clips[seed] = coarse.repeat(2, 1).repeat(2, 2)
+            np.save(folder / split / f"{seed}.npy", clips[seed])
+    return clips

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import cct_jax
-from cct_jax import files, pipeline, settings
+from cct_jax import files, pipeline, records, settings
 from cct_jax.metrics import measure
 from cct_jax.training import checkpoints, loop
 from cct_jax.workdir import Workdir
-from tests.helpers import read_log, smoke, snapshot
+from tests.helpers import STORED, read_log, smoke, snapshot
 from tests.runs.helpers import CONFIG, cct, newest, refusal
 
 
@@ -66,10 +66,53 @@ def test_a_damaged_checkpoint_is_passed_over_and_kept(finished, copied, damage, 
     damaged = sorted(snapshot(copied / "checkpoints" / "20").values())
     assert cct_jax.load(copied).step == 10
     assert "checkpoint 20 is damaged" in capsys.readouterr().err
+    scores = (copied / "metrics.json").read_bytes()
+    assert "rollout.checkpoint=10 uses the one before" in refusal(
+        f"--workdir={copied}", "--mode=evaluate"
+    )
+    assert (copied / "metrics.json").read_bytes() == scores
+    with pytest.raises(cct_jax.CctError, match=r"init_from=.* is damaged"):
+        train(copied.parent / "tuned", init_from=copied)
     train(copied)
     chex.assert_trees_all_equal(newest(copied).items, newest(finished).items)
     (kept,) = (copied / "checkpoints").glob("20.damaged-*")
     assert sorted(snapshot(kept).values()) == damaged
+
+
+@pytest.mark.parametrize("source", ["finished", "v1/runs/dit"])
+@pytest.mark.parametrize(
+    "error",
+    [
+        ImportError("no module named tensorstore"),
+        MemoryError(),
+        OSError(errno.EIO, "Input/output error"),
+        FileNotFoundError("No structure could be identified"),
+        ValueError("UNKNOWN: Error reading [os_error_code='5']"),
+        ValueError("NOT_FOUND: Error reading [os_error_code='116']"),
+    ],
+    ids=repr,
+)
+def test_an_error_that_proves_no_damage_rolls_nothing_back(
+    finished, tmp_path, monkeypatch, source, error
+):
+    def fail():
+        raise error
+
+    run = shutil.copytree(finished if source == "finished" else STORED / source, tmp_path / "run")
+    (run / ".lock").touch()
+    before = snapshot(run)
+    monkeypatch.setattr(checkpoints, "_checkpointer", fail)
+    assert "nothing was changed" in refusal(f"--workdir={run}", "--config.train.steps=30")
+    assert snapshot(run) == before
+
+
+@pytest.mark.parametrize("name", ["_METADATA", "manifest.ocdbt", "d/*", "ocdbt.process_0/d/93e*"])
+def test_damage_is_proven_in_a_checkpoint_without_checksums_of_its_files(tmp_path, name):
+    run = Workdir(shutil.copytree(STORED / "v1/runs/dit", tmp_path / "run"))
+    (path,) = (run.checkpoints / "10/params").glob(name)
+    path.write_bytes(path.read_bytes()[:50])
+    with pytest.raises(records.DamagedError):
+        checkpoints.restore(run, 10)
 
 
 def test_training_never_starts_over_on_top_of_damaged_checkpoints(copied):
@@ -85,7 +128,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(copied, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = snapshot(copied / "checkpoints")
-    monkeypatch.setattr(checkpoints, "write_record", full)
+    monkeypatch.setattr(records, "write", full)
     assert "No space left" in refusal(f"--workdir={copied}", "--config.train.steps=30")
     assert snapshot(copied / "checkpoints") == before
 
@@ -94,9 +137,7 @@ def test_a_run_of_non_finite_steps_stops_training_unsaved(copied):
     found = newest(copied)
     exploded = jax.tree.map(lambda leaf: leaf * 1e30, found.items["params"])
     shutil.rmtree(copied / "checkpoints" / "20")
-    checkpoints.save(
-        Workdir(copied), 20, found.items | {"params": exploded}, found.data_fingerprint
-    )
+    checkpoints.save(Workdir(copied), 20, found.items | {"params": exploded}, found.record)
     assert "stopped at step 45" in refusal(f"--workdir={copied}", "--config.train.steps=100")
     assert Workdir(copied).checkpoint_steps() == [10, 20]
     assert [(line["loss"], line["skipped"]) for line in read_log(copied)[20:]] == [
@@ -108,7 +149,7 @@ def test_a_run_of_non_finite_steps_stops_training_unsaved(copied):
 
 def test_non_finite_weights_are_never_saved(tmp_path):
     with pytest.raises(cct_jax.CctError, match="not finite"):
-        checkpoints.save(Workdir(tmp_path), 1, {"params": {"w": np.array([np.inf])}}, "")
+        checkpoints.save(Workdir(tmp_path), 1, {"params": {"w": np.array([np.inf])}}, {})
     assert not list(tmp_path.iterdir())
 
 
@@ -152,7 +193,7 @@ def test_data_may_move_but_not_change(tmp_path):
     assert Workdir(tmp_path / "run").checkpoint_steps() == [2, 4]
     cct(f"--workdir={tmp_path / 'run'}", "--mode=rollout", "--config.rollout.num_clips=1")
     cct(f"--workdir={tmp_path / 'run'}", "--mode=report")
-    assert "may be among those it saw" in (tmp_path / "run" / "report.html").read_text()
+    assert "trained on other data" in (tmp_path / "run" / "report.html").read_text()
 
 
 def test_a_choice_of_checkpoint_does_not_outlive_its_command(copied):

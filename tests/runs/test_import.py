@@ -1,4 +1,6 @@
 import argparse
+import json
+import pickle
 
 import chex
 import numpy as np
@@ -8,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 import cct_jax
 from cct_jax.diffusion.schedule import Schedule
 from cct_jax.importer import main
+from cct_jax.importer.stored_config import read_hyperparameters
 from cct_jax.importer.weights import PREFIX
 from cct_jax.models.config import UNetConfig
 from tests.helpers import REFERENCE_WEIGHTS, read_log, reference_cases
@@ -15,10 +18,14 @@ from tests.runs.helpers import cct
 
 CASES = reference_cases()
 SIGMOID = 1 / (1 + np.exp(np.linspace(-9, 9, 1000, dtype=np.float32)))
+AS_TRAINED = ["--resolution=8"] + [
+    f"--config.data.{setting}" for setting in ("window=6", "context=2", "frame_skip=2")
+]
+STORED = {"n_frames": 10, "context_frames": 2, "frame_skip": 3, "resolution": 16}
 
 
-def imported(source, workdir, *flags):
-    main.main([str(source), f"--workdir={workdir}", "--resolution=8", *flags])
+def imported(source, workdir, flags=AS_TRAINED):
+    main.main([str(source), f"--workdir={workdir}", *flags])
     return cct_jax.load(workdir)
 
 
@@ -40,6 +47,57 @@ def test_safetensors(tmp_path):
         imported(REFERENCE_WEIGHTS, tmp_path)
 
 
+def with_metadata(tmp_path, **values):
+    text = {key: json.dumps(value) for key, value in values.items()}
+    save_file(load_file(REFERENCE_WEIGHTS), tmp_path / "told.safetensors", text)
+    return tmp_path / "told.safetensors"
+
+
+def test_the_clips_shape_is_read_from_the_file_and_a_flag_overrides_it(tmp_path):
+    source = with_metadata(tmp_path, cfg=STORED | {"causal": False})
+    config = imported(source, tmp_path / "run", ["--config.data.context=1"]).config
+    data = config.data
+    assert (data.window, data.context, data.frame_skip, data.resolution) == (10, 1, 3, 16)
+    assert not config.model.causal
+
+
+@pytest.mark.parametrize(
+    ("stored", "message"),
+    [
+        ({}, "give --config.data.window=N --config.data.context=N --config.data.frame_skip=N"),
+        (STORED | {"dataset": {"n_frames": 16}}, r"give --config.data.window=10\|16\. "),
+        (STORED | {"frame_stack": 2}, "frame_stack=2"),
+        (STORED | {"diffusion": {"objective": "pred_x0"}}, "objective=pred_x0"),
+        (STORED | {"diffusion": {"beta_schedule": "sigmoid"}}, "beta_schedule=sigmoid"),
+    ],
+)
+def test_what_the_file_does_not_settle_is_asked_for(tmp_path, stored, message):
+    with pytest.raises(SystemExit, match=message):
+        imported(with_metadata(tmp_path, cfg=stored), tmp_path / "run", [])
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_pickled_config_is_read_with_its_references(tmp_path):
+    """The objects have the attributes that OmegaConf pickles."""
+
+    def node(value, parent=None):
+        made = argparse.Namespace(_parent=parent, _metadata=None)
+        if isinstance(value, dict):
+            made._content = {key: node(child, made) for key, child in value.items()}
+        else:
+            made._val = value
+        return made
+
+    own = {"n_frames": "${dataset.n_frames}", "frame_skip": 2, "resolution": "${eval:1+1}"}
+    root = node({"dataset": {"n_frames": 16}, "algorithm": own})
+    stored = {"cfg": root._content["algorithm"], "args": argparse.Namespace(context_length=2)}
+    (tmp_path / "last.ckpt").write_bytes(pickle.dumps({"hyper_parameters": stored}))
+    assert read_hyperparameters(tmp_path / "last.ckpt")["hyper_parameters"] == {
+        "cfg": {"n_frames": 16, "frame_skip": 2, "resolution": None},
+        "args": {"context_length": 2},
+    }
+
+
 @pytest.mark.slow
 def test_lightning_checkpoint_runs_no_code(tmp_path):
     torch = pytest.importorskip("torch")
@@ -55,10 +113,12 @@ def test_lightning_checkpoint_runs_no_code(tmp_path):
     checkpoint = {
         "state_dict": {name: torch.from_numpy(value) for name, value in state.items()},
         "optimizer_states": [{"state": {0: {"exp_avg": torch.ones(3)}}}],
-        "hyper_parameters": argparse.Namespace(callback=Eager()),
+        "hyper_parameters": argparse.Namespace(callback=Eager(), **STORED),
     }
     torch.save(checkpoint, tmp_path / "last.ckpt")
-    assert_reproduces_the_reference(imported(tmp_path / "last.ckpt", tmp_path / "run"))
+    run = imported(tmp_path / "last.ckpt", tmp_path / "run", [])
+    assert_reproduces_the_reference(run)
+    assert run.config.data.window == 10
     assert not (tmp_path / "ran").exists()
 
 
@@ -97,6 +157,7 @@ def test_an_import_is_rolled_out_scored_probed_and_fine_tuned(tmp_path):
     flags = [f"--config.{setting}" for setting in [*small.split(), "eval.metrics=psnr"]]
     cct(f"--workdir={tmp_path}", *flags)
     assert "GroupNorm" in (tmp_path / "report.html").read_text()
+    assert json.loads((tmp_path / "metrics.json").read_text())["rollout"]["unknown_data"]
     cct(f"--workdir={tmp_path}", *flags, "--mode=train", "--config.train.steps=3")
     assert len(read_log(tmp_path)) == cct_jax.load(tmp_path).step == 3
     chex.assert_trees_all_close(cct_jax.load(tmp_path).params, source.params, atol=1e-6)

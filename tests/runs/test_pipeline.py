@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import av
 import numpy as np
@@ -10,6 +11,7 @@ from cct_jax.config import SCHEMES, RunConfig
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
 from cct_jax.metrics.protocol import missing_weights
+from cct_jax.stages import rollouts
 from cct_jax.workdir import Workdir
 from tests.helpers import read_log, snapshot
 from tests.runs.helpers import CONFIG, cct, refusal
@@ -67,18 +69,19 @@ def test_a_changed_setting_gets_its_own_folder(copied):
     assert Workdir(copied).load_config() == CONFIG
 
 
-def test_an_interrupted_rollout_is_finished_and_batch_size_changes_nothing(copied):
+def test_an_interrupted_rollout_is_finished_and_batch_size_changes_nothing(copied, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
     (folder,) = (copied / "rollouts").iterdir()
-    whole = clips(folder / "generated")
-    for name in ("rollout.json", "generated/00002.npy"):
-        (folder / name).unlink()
+    whole, config = clips(folder / "generated"), settings.replace(CONFIG, {"rollout.batch_size": 1})
+    shutil.rmtree(folder)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(rollouts, "write_preview", interrupt)
+        pipeline.run(config, copied, ["rollout"])
+    (folder / "generated/00002.npy").write_bytes(b"")
     untouched = (folder / "generated/00000.npy").stat().st_mtime_ns
-    assert (
-        pipeline.run(
-            settings.replace(CONFIG, {"rollout.batch_size": 1}), copied, ["rollout"]
-        ).rollout
-        == folder
-    )
+    assert pipeline.run(config, copied, ["rollout"]).rollout == folder
     np.testing.assert_allclose(clips(folder / "generated"), whole, atol=1)
     assert (folder / "generated/00000.npy").stat().st_mtime_ns == untouched
 
@@ -141,12 +144,6 @@ def test_a_workdir_of_another_config_is_refused_untouched(copied):
     message = refusal(f"--workdir={copied}", "--config.seed=1", "--config.scheme.clean_prefix=true")
     assert "seed is 0 there and 1 here; scheme.clean_prefix is False there and True here" in message
     assert snapshot(copied) == before
-
-
-def test_someone_elses_folder_is_refused(tmp_path):
-    (tmp_path / "metrics.json").write_text("mine")
-    assert "not a workdir" in refusal("--config=smoke", f"--workdir={tmp_path}")
-    assert snapshot(tmp_path) == {tmp_path / "metrics.json": b"mine"}
 
 
 def test_a_newer_format_is_refused(copied):

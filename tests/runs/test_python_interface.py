@@ -10,6 +10,7 @@ from cct_jax.sampling import Sampler
 from tests.runs.helpers import CONFIG, newest
 
 CONTEXT = np.random.default_rng(0).integers(256, size=(3, 2, 8, 8, 3), dtype=np.uint8)
+LEVELS = np.zeros((3, 2), np.int32)
 TURNS = ["left", "left", "forward", "right", "none"]
 
 
@@ -97,6 +98,10 @@ def test_stream_takes_one_action_for_each_frame(finished):
         (lambda run: run.rollout(CONTEXT, 2, actions=["left"]), "for 2 frames"),
         (lambda run: run.rollout(CONTEXT, 1, actions=["jump"]), "choose from none, forward"),
         (lambda run: run.rollout(CONTEXT, 1, actions=[4]), "an action is 4"),
+        (lambda run: run.rollout(CONTEXT, 1, actions=[1.5]), "an action is 1.5"),
+        (lambda run: run.rollout(CONTEXT, 1, actions=[True]), "an action is True"),
+        (lambda run: run.rollout(CONTEXT, 1, context_actions=np.array([1, 257])), "is 257"),
+        (lambda run: run.denoise(CONTEXT / 255, LEVELS, np.full((3, 2, 2), 4)), "an action is 4"),
         (lambda run: run.rollout(np.zeros((9000, 1, 8, 8, 3), np.uint8), 16_000), "16 GiB"),
         (lambda run: run.stream(CONTEXT, TURNS), "one clip"),
         (lambda run: run.denoise(CONTEXT, np.zeros((3, 2), int)), "floats in"),
@@ -106,6 +111,12 @@ def test_stream_takes_one_action_for_each_frame(finished):
 def test_bad_input(run, call, message):
     with pytest.raises(cct_jax.InputError, match=message):
         call(run)
+
+
+def test_under_the_callers_jit_an_unknown_id_gives_no_number(run):
+    denoise = jax.jit(lambda actions: run.denoise(CONTEXT / 255, LEVELS, actions))
+    assert np.isfinite(denoise(np.full((3, 2, 2), 3))).all()
+    assert np.isnan(denoise(np.full((3, 2, 2), 4))).all()
 
 
 def test_device_memory_is_flat_at_ten_times_the_papers_horizon(run):

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from cct_jax import files, settings
+from cct_jax import records, settings
 from cct_jax.config import RunConfig
 from cct_jax.formats import write_record
 from cct_jax.metrics.features import Features, Span, segments
 from cct_jax.study import grid
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import tasks_of
+from cct_jax.training.lineage import NO_DATASET
 
 
 def make_base(**changes):
@@ -31,7 +32,10 @@ def simulate(root, base, axes, score):
             features.metrics[metric] = {"generated": {s: score(config, metric, s) for s in spans}}
         path = task.workdir.rollouts / task.cell.key / "scores" / "simulated.json"
         features.save(path.with_suffix(".npz"))
-        files.write_json(path, {metric: {"value": 0} for metric in config.eval.metrics})
+        made = NO_DATASET | {"source": config.data.name}
+        records.write(path.parent.parent / "rollout.json", made)
+        scores = {metric: {"value": 0} for metric in config.eval.metrics} | {"rollout": made}
+        records.write(path, scores, [path.with_suffix(".npz")])
         task.succeed(path)
     return study, tasks
 

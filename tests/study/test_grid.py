@@ -6,6 +6,7 @@ from cct_jax.errors import InputError
 from cct_jax.study import cost, grid, runner
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import read_job, tasks_of, write_job
+from tests.runs.helpers import refusal
 from tests.study.helpers import make_base, planted, simulate
 
 
@@ -31,7 +32,7 @@ def shipped(name):
 )
 def test_shipped_studies_have_their_cells_and_runs(name, cells, runs):
     found = shipped(f"study_{name}")
-    assert (len(found), len({cell.run for cell in found})) == (cells, runs)
+    assert (len(found), len({cell.training for cell in found})) == (cells, runs)
 
 
 def test_the_paper_study_is_the_sixteen_shipped_configs():
@@ -50,7 +51,7 @@ def test_any_key_is_an_axis_and_only_training_keys_split_runs():
     sampling = {"weights": ("live", "ema"), "history_guidance": (1, 1.5), "steps": (10, 20)}
     cells = expand({"rollout": sampling, "model": {"causal": (True, False)}}, train__ema_decay=0.9)
     assert len({cell.key for cell in cells}) == 16
-    runs = grid.group_by(cells, lambda cell: cell.run).values()
+    runs = grid.group_by(cells, lambda cell: cell.training).values()
     assert [{cell.config.model.causal for cell in run} for run in runs] == [{True}, {False}]
 
 
@@ -61,10 +62,14 @@ def test_command_line_text_gives_the_same_cells_as_values():
     )
 
 
-def test_a_grown_study_keeps_its_cells():
+def test_a_grown_study_keeps_its_cells(tmp_path):
     small = expand({"scheme": ("df", "full")})
     grown = expand({"scheme": ("full", "df"), "seed": (1, 0), "protocol": ("frame", "block")})
-    assert {(c.run, c.key) for c in small} < {(c.run, c.key) for c in grown}
+    before, after = (
+        {(t.run, t.name) for t in tasks_of(cells, tmp_path) if t.result == "scores"}
+        for cells in (small, grown)
+    )
+    assert before < after
 
 
 def test_a_run_stops_at_each_checkpoint_that_is_scored_earliest_first(tmp_path):
@@ -74,9 +79,9 @@ def test_a_run_stops_at_each_checkpoint_that_is_scored_earliest_first(tmp_path):
     assert {task.cell.key for task in read_job(job)} == {cell.key for cell in cells}
 
 
-def test_a_datasets_name_cannot_lead_out_of_the_study():
-    (cell,) = expand({"dataset": ["../../x/y"]})
-    assert cell.run.startswith("______x_y-unet-df-seed0-")
+def test_a_datasets_name_cannot_lead_out_of_the_study(tmp_path):
+    task, _ = tasks_of(expand({"dataset": ["../../x/y"]}), tmp_path)
+    assert task.run.startswith("______x_y-unet-df-seed0-")
 
 
 @pytest.mark.parametrize(
@@ -96,6 +101,22 @@ def test_a_datasets_name_cannot_lead_out_of_the_study():
 def test_bad_axes_are_refused_by_name(axes, message):
     with pytest.raises(InputError, match=message):
         expand(axes)
+
+
+@pytest.mark.parametrize("flag", ["seed=5", "rollout.protocol=pyramid", "scheme.clean_prefix=True"])
+def test_an_override_that_an_axis_shadows_is_refused(tmp_path, flag):
+    message = refusal("--config=study_smoke", f"--workdir={tmp_path}", f"--config.{flag}")
+    assert f"--config.{flag.partition('=')[0]} would have no effect" in message
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_override_that_every_cell_takes_is_accepted():
+    study = StudyConfig({"seed": (3,), "scheme": ("df", "full")})
+    base = make_base(seed=3, scheme__weighting="fused_snr")
+    grid.require_unshadowed(base, study, ["seed", "scheme.weighting"])
+    assert {(c.config.seed, c.config.scheme.weighting) for c in grid.expand(base, study)} == {
+        (3, "fused_snr")
+    }
 
 
 def test_the_cost_model_counts_the_papers_dit():

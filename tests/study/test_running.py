@@ -7,7 +7,7 @@ import time
 import pytest
 import submitit
 
-from cct_jax import files, main, pipeline
+from cct_jax import files, main, pipeline, records
 from cct_jax.errors import CctError, InputError
 from cct_jax.study import grid, launchers, report, runner, worker
 from cct_jax.study.config import SlurmConfig, StudyConfig
@@ -49,12 +49,13 @@ def slurm(tmp_path, monkeypatch):
 def test_a_failed_cell_stops_no_other_and_alone_is_retried(tmp_path, monkeypatch, no_report):
     calls, broken = [], {"frame"}
 
-    def run(config, workdir, modes):
+    def run(config, workdir, modes, comparison=None):
         calls.append((config.seed, config.rollout.protocol, modes[-1]))
         if config.rollout.protocol in broken and config.seed == 0:
             raise MemoryError("too large")
-        path = workdir / f"{len(calls)}.json"
-        files.write_json(path, {"psnr": {"value": 1}})
+        path = workdir / "scores" / f"{len(calls)}.json"
+        records.write(workdir / "rollout.json", {})
+        records.write(path, {"psnr": {"value": 1}})
         return pipeline.Results(scores=path, probe=path)
 
     monkeypatch.setattr(pipeline, "run", run)
@@ -73,7 +74,7 @@ def test_a_failed_cell_stops_no_other_and_alone_is_retried(tmp_path, monkeypatch
 def test_a_cell_is_not_done_once_its_scores_are_deleted_or_while_a_metric_lacks(tmp_path):
     _, (deleted, lacking, _) = simulate(tmp_path, make_base(), {"seed": (0, 1)}, planted)
     deleted.output().unlink()
-    files.write_json(lacking.output(), {"psnr": {"value": None, "reason": "no weights"}})
+    records.write(lacking.output(), {"psnr": {"value": None, "reason": "no weights"}})
     lacking.succeed(lacking.output())
     assert (deleted.status(), lacking.status()) == ("to do", "partly scored")
 
@@ -90,14 +91,6 @@ def test_workers_get_a_gpu_each_and_a_crash_costs_one_task_at_a_time(tmp_path, m
     assert [(log[0], len(log)) for log in logs] == [("3", 2), ("5", 2)]
     with pytest.raises(InputError, match="has only 3"):
         launchers.run_locally(jobs, StudyConfig(gpus=(3,)))
-
-
-@pytest.mark.parametrize("name", ["config.json", "report.html"])
-def test_other_results_are_never_overwritten(tmp_path, name):
-    files.write_json(tmp_path / name, {"format_version": 1})
-    with pytest.raises(InputError, match="of its own"):
-        runner.run_study(make_base(), StudyConfig(), tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
 def test_slurm_gets_one_array_and_queued_runs_are_not_submitted_again(
@@ -132,15 +125,15 @@ def test_a_slurm_job_trains_and_scores_its_run(tmp_path, slurm, monkeypatch):
 
 @pytest.mark.slow
 def test_the_smoke_study_survives_a_kill_and_repeats_no_finished_cell(tmp_path):
-    def records():
+    def recorded():
         return sorted((tmp_path / "cells").glob("[!.]*.json"))
 
     with subprocess.Popen([*CCT, "--config=study_smoke", f"--workdir={tmp_path}"]) as first:
-        while len(records()) < 4 and first.poll() is None:  # one run, and half of the next
+        while len(recorded()) < 4 and first.poll() is None:  # one run, and half of the next
             time.sleep(0.05)
         first.kill()
     assert first.returncode == -signal.SIGKILL
-    finished = records()
+    finished = recorded()
     finished += [tmp_path / files.read_json(record)["output"] for record in finished]
     finished += tmp_path.glob("runs/*/checkpoints/20/checkpoint.json")
     written = {path: path.stat().st_mtime_ns for path in finished}

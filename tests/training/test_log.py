@@ -31,3 +31,20 @@ def test_tensorboard_has_every_finite_value_once_the_log_is_synced(tmp_path):
         11: {"loss": 0.5, "grad_norm": 2.0},
         12: {"held_out_loss": 0.25, "skipped": 1.0},
     }
+
+
+def test_garbled_lines_are_dropped_and_whole_ones_after_them_are_kept(tmp_path):
+    workdir = Workdir(tmp_path)
+    garbage = [
+        b"\x00\xff\x00",
+        b"7",
+        b'{"loss": 1}',
+        b'{"step": 2, "loss": "x"}',
+        b'{"step": 2, "l',
+    ]
+    lines = [b'{"step": 1}', *garbage, b'{"step": 4}', b'{"step": 3}']
+    workdir.train_log.write_bytes(b"\n".join(lines))
+    log = TrainLog(workdir, start=3, stop=4)
+    log.write(4, {})
+    log.close()
+    assert workdir.train_log.read_text() == '{"step": 1}\n{"step": 3}\n{"step": 4}\n'

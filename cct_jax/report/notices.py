@@ -1,0 +1,46 @@
+"""What a reader must be told of a result: which clips it rests on, and which files are damaged."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cct_jax.formats import FROM_FRAME_0
+
+FILES_NAMED = 3
+OLD_WINDOWS = (
+    "These results are from an earlier release: every clip starts at frame 0, and footage that was "
+    "trained on was not left out. They do not compare with today's, which the same command gives "
+    "without --mode=report and without training again."
+)
+OTHER_DATA = "The model was trained on other data than it is scored on."
+UNKNOWN_DATA = (
+    "There is no record of some footage that the model was trained on, so the held-out clips may "
+    "be among those it saw."
+)
+
+
+def about_the_clips(record: Mapping[str, Any]) -> list[str]:
+    """`record` is a rollout's or a probe's."""
+    left_out = (
+        f"{record['left_out']:,} held-out frames are left out, because they or copies of them were "
+        "trained on."
+    )
+    notices = {
+        OLD_WINDOWS: record["windows"] == FROM_FRAME_0,
+        OTHER_DATA: record["other_data"],
+        UNKNOWN_DATA: record["unknown_data"],
+        left_out: record["left_out"],
+    }
+    return [text for text, applies in notices.items() if applies]
+
+
+def about_damage(root: Path, damaged: Sequence[Path], flags: Sequence[str] = ()) -> str:
+    names = ", ".join(path.relative_to(root).as_posix() for path in damaged[:FILES_NAMED])
+    if len(damaged) > FILES_NAMED:
+        names += f" and {len(damaged) - FILES_NAMED:,} more"
+    return f"Missing or damaged: {names}. To make that again: {command(root, flags)}"
+
+
+def command(root: Path, flags: Sequence[str] = ()) -> str:
+    return shlex.join(["cct", f"--workdir={root}", *flags])
