@@ -9,9 +9,10 @@ from typing import Any
 from cct_jax import settings
 from cct_jax.errors import CctError, exit_on_error, require, require_range
 from cct_jax.files import write_json
-from cct_jax.metrics.config import EvalConfig
+from cct_jax.metrics.config import PAIRINGS, EvalConfig
 from cct_jax.metrics.table import METRICS
 
+SETS = ("generated", "real", "reference")
 SETTINGS = {
     "metrics": f"all, or some of {', '.join(METRICS)}",
     "horizons": "score the first N frames, for each N",
@@ -34,7 +35,7 @@ def main(argv: list[str] | None = None) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="cct-score",
-        description="Scores generated clips against real ones, which pair up in order of name. "
+        description="Scores generated clips against real ones, which pair up by name. "
         "A set of clips is a folder of videos, arrays or image folders, or one array file.",
         epilog="Weights are downloaded once. CCT_WEIGHTS_DIR names a folder of files to use "
         "instead, and CCT_OFFLINE=1 forbids downloads.",
@@ -42,10 +43,14 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--generated", type=Path, required=True, metavar="DIR")
     add("--real", type=Path, required=True, metavar="DIR")
-    add("--reference", type=Path, metavar="DIR", help="as many other real clips, for the floor")
-    add("--context", type=int, metavar="N", help="leading frames to leave out (default: 0)")
+    add("--reference", type=Path, metavar="DIR", help="other real clips, for the floor")
+    add("--context", type=int, metavar="N", help="leading frames to leave out, if any")
     add("--frames", type=int, metavar="N", help="read N frames of each clip, context included")
     add("--resolution", type=int, metavar="N", help="crop to a square and resize to NxN first")
+    add("--pairing", choices=PAIRINGS, default="names", help="how clips pair up (default: names)")
+    add("--any-rate", action="store_true", help="match frames one to one at unequal frame rates")
+    for name in SETS:
+        add(f"--{name}-range", metavar="LOW..HIGH", help="black and white in its arrays, as =-1..1")
     add("--out", type=Path, metavar="FILE.json", help="write the scores, curves and protocol")
     add("--features", type=Path, metavar="FILE.npz", help="write the per-clip measurements")
     for name, text in SETTINGS.items():
@@ -68,29 +73,33 @@ def _score(options: argparse.Namespace) -> dict[str, Any]:
             require_range(f"--{name}", getattr(options, name), 1, most)
     _require_writable(options.out, ".json")
     _require_writable(options.features, ".npz")
-    inputs = {name: getattr(options, name) for name in ("generated", "real", "reference")}
+    inputs = {name: getattr(options, name) for name in SETS}
     if options.features:
         for name, path in inputs.items():
             inside = path and options.features.resolve().is_relative_to(path.resolve())
             require(not inside, f"--features must lie outside --{name}, where .npz is a clip")
 
-    from cct_jax.metrics.clips import Clips, copied_frames, overlap
+    from cct_jax.metrics.clips import Clips
+    from cct_jax.metrics.comparison import overlap
     from cct_jax.metrics.protocol import score, summary
 
     sets = {
-        name: Clips(path, name, options.resolution, options.frames)
+        name: Clips(path, name, options.resolution, options.frames, vars(options)[f"{name}_range"])
         for name, path in inputs.items()
         if path
     }
     if "reference" in sets and (problem := overlap(sets["reference"], sets["real"])):
         raise CctError(problem)
-    if options.context is None and (copied := copied_frames(sets["generated"], sets["real"])):
-        raise CctError(
-            f"every generated clip starts with {copied} frame(s) of its real clip; pass "
-            f"--context={copied} to leave them out, or --context=0 to score them"
-        )
-    context = options.context or 0
-    scores = score(**sets, context=context, config=config, features_path=options.features)
+    scores = score(
+        sets["generated"],
+        sets["real"],
+        reference=sets.get("reference"),
+        context=options.context,
+        config=config,
+        features_path=options.features,
+        pairing=options.pairing,
+        any_rate=options.any_rate,
+    )
     print(summary(scores))
     if options.out:
         write_json(options.out, scores)

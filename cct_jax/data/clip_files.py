@@ -61,9 +61,11 @@ def survey(root: Path) -> Survey:
     require(root.exists(), f"{root} does not exist")
     if not root.is_dir():
         return Survey([root], [])
-    clips, passed_over, visited = [], [], set()
+    clips, visited = [], set()
+    passed_over: list[Path] = []
     caches = {cache_dir(kind).resolve() for kind in CACHE_FOLDERS}
-    for folder, folders, files in os.walk(root, followlinks=True):
+    walk = os.walk(root, onerror=lambda e: passed_over.append(Path(e.filename)), followlinks=True)
+    for folder, folders, files in walk:
         here = Path(folder)
         place, is_workdir = here.resolve(), _is_workdir(here, files)
         is_ours = here != root and (is_workdir or place in caches)

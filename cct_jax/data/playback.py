@@ -14,6 +14,7 @@ from cct_jax.data.pixels import Break, Picture, image_pixels
 from cct_jax.data.video_files import Screen, intact_frames, open_video
 
 MAX_HOLD = 1000  # frames; a longer pause is a break in the recording
+BURST = 1 / 250  # seconds
 MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
 
@@ -50,6 +51,9 @@ def read_timing(path: Path) -> Timing:
 
 def _schedule(stamps: list[int], durations: Durations) -> tuple[float, dict[int | None, int]]:
     period = frame_period(durations)
+    if period < min(BURST, durations.mean() / 3):
+        # These are the times at which a network camera's frames arrived, several at once.
+        return float(1 / durations.mean()), {}
     counts = zip(stamps, holds(durations, period), durations / period, strict=False)
     # Of two packets with nearly one timestamp, either may be a reference that is never shown.
     return 1 / period, {t: n for t, n, length in counts if n > 1 or (n == 0 and length > 0.05)}

@@ -127,7 +127,7 @@ def float_range(
     if given:
         return parse_range(given, setting)
     arrays = [path for path in clips if is_array_file(path)]
-    extents = zip(map(str, arrays), map_ahead(_float_extent, arrays, usable_cores()), strict=True)
+    extents = zip(map(str, arrays), map_ahead(float_extent, arrays, usable_cores()), strict=True)
     return decide_range({clip: extent for clip, extent in extents if extent}, name, setting)
 
 
@@ -149,7 +149,10 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is corrupt or unreadable: {error}") from error
 
 
-def _float_extent(path: Path) -> PixelRange | None:
+def float_extent(path: Path) -> PixelRange | None:
+    """The least and greatest value of a clip that is an array of floats."""
+    if not is_array_file(path):
+        return None
     try:
         array = stored_video(path)
         return array.extent() if is_float(array.dtype) else None

@@ -1,8 +1,8 @@
-"""Sets of clips, read one at a time, and the checks that make two sets comparable."""
+"""Sets of clips, read one at a time."""
 
+import copy
 import hashlib
 import os
-import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import UInt8
 
-from cct_jax.data.videos import (
-    ARRAY_SUFFIXES,
-    READ_ERRORS,
-    as_uint8_video,
-    find_clips,
-    fit_square,
-    read_clip,
-)
+from cct_jax.data import pixels, videos
+from cct_jax.data.array_files import is_array_file, stored_video
+from cct_jax.data.clip_files import Survey, survey
 from cct_jax.errors import require
 from cct_jax.files import digest
 from cct_jax.metrics.spool import Spool
@@ -35,18 +30,33 @@ class Clips:
     """
 
     def __init__(
-        self, source: Any, name: str, resolution: int | None = None, frames: int | None = None
+        self,
+        source: Any,
+        name: str,
+        resolution: int | None = None,
+        frames: int | None = None,
+        pixel_range: Any = None,
     ) -> None:
         self.name, self._resolution, self._frames = name, resolution, frames
-        self._items = _items(source, name)
+        self._items, self.survey = _items(source, name)
+        self._root = Path(source).expanduser() if self.survey.clips else None
+        self._range_flag = f"--{name}-range"
+        self._knows_range = pixel_range is not None
+        self.pixel_range = (
+            pixels.parse_range(pixel_range, self._range_flag) if self._knows_range else None
+        )
         count = len(self._items)
-        require(count > 1, f"{name} holds {count} clip(s); scores and intervals need at least 2")
-        self.hashes: list[str] = []
+        require(
+            count > 1,
+            f"{name} holds {count} clip(s); scores and intervals need at least 2"
+            + (f" ({self.survey.note()})" if self.survey.passed_over else ""),
+        )
+        self._order = list(range(count))
+        self._hashes: list[str] = []
+        self._rates: list[float | None] = []
         self._spool = Spool()
-        ranges: dict[str, int] = {}
         for index in range(count):
             item = self._items[index]
-            self._require_one_range(item, index, ranges)
             clip = self._decode(item, index)
             if index == 0:
                 self.shape = clip.shape
@@ -54,17 +64,19 @@ class Clips:
             require(
                 clip.shape == self.shape,
                 f"clips must all have one length and size, but {self.label(index)} has "
-                f"{_describe(clip.shape)} and {self.label(0)} has {_describe(self.shape)}",
+                f"{describe(clip.shape)} and {self.label(0)} has {describe(self.shape)}; "
+                "--frames and --resolution cut them to one",
             )
-            self.hashes.append(hashlib.sha256(np.ascontiguousarray(clip).data).hexdigest())
+            self._hashes.append(hashlib.sha256(np.ascontiguousarray(clip).data).hexdigest())
+            self._rates.append(videos.frame_rate(Path(item)) if _is_path(item) else None)
             if spooling and self._is_slow_to_read(item):
                 self._spool.put(index, clip)
-        self.digest = digest([self.shape, self.hashes])
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._order)
 
     def __getitem__(self, index: int) -> Clip:
+        index = self._order[index]
         if index in self._spool:
             return self._spool.get(index, self.shape)
         return self._decode(self._items[index], index)
@@ -72,123 +84,105 @@ class Clips:
     def __iter__(self) -> Iterator[Clip]:
         return (self[index] for index in range(len(self)))
 
+    def take(self, indices: Sequence[int]) -> "Clips":
+        """Some of the clips, or all in another order."""
+        taken = copy.copy(self)
+        taken._order = [self._order[index] for index in indices]
+        return taken
+
     @property
-    def paths(self) -> list[Path]:
-        """The clips' files, or nothing if they are not files."""
-        is_files = isinstance(self._items, list) and isinstance(self._items[0], str | os.PathLike)
-        return [Path(item) for item in self._items] if is_files else []
+    def hashes(self) -> list[str]:
+        return [self._hashes[index] for index in self._order]
+
+    @property
+    def digest(self) -> str:
+        return digest([self.shape, self.hashes])
+
+    @property
+    def rates(self) -> list[float | None]:
+        """Each clip's frames a second, if its form has a rate."""
+        return [self._rates[index] for index in self._order]
+
+    @property
+    def names(self) -> list[str]:
+        """Each clip's path in its folder, less the extension. Other sets have no names."""
+        if self._root is None:
+            return []
+        paths = (self.survey.clips[index] for index in self._order)
+        stems = (path if path.is_dir() else path.with_suffix("") for path in paths)
+        return [stem.relative_to(self._root).as_posix() for stem in stems]
 
     def label(self, index: int) -> str:
-        is_file = isinstance(self._items, list) and isinstance(self._items[index], os.PathLike)
+        return self._label(self._order[index])
+
+    def _label(self, index: int) -> str:
+        is_file = isinstance(self._items, list) and _is_path(self._items[index])
         return str(self._items[index]) if is_file else f"{self.name} clip {index}"
 
     def _decode(self, item: Any, index: int) -> Clip:
-        if isinstance(item, str | os.PathLike):
-            return read_clip(Path(item), self._resolution, self._frames)
-        clip = as_uint8_video(item, self.label(index))
-        require(clip.ndim == 4, f"{self.label(index)} has shape {clip.shape}; it is several clips")
+        if _is_path(item):
+            if is_array_file(Path(item)):
+                self._decide_range()
+            return videos.read_clip(Path(item), self._resolution, self._frames, self.pixel_range)
+        array = np.asarray(item)
+        if pixels.is_float(array.dtype):
+            self._decide_range()
+        clip = pixels.as_uint8_video(array, self._label(index), self.pixel_range)
+        require(clip.ndim == 4, f"{self._label(index)} has shape {clip.shape}; it is several clips")
         clip = clip[: self._frames]
         if self._resolution:
-            return np.stack([fit_square(frame, self._resolution) for frame in clip])
+            return np.stack([pixels.fit_square(frame, self._resolution) for frame in clip])
         return clip
 
+    def _decide_range(self) -> None:
+        """This waits for a clip that may hold floats, so that computed bytes are read only once."""
+        if not self._knows_range:
+            found = {self._label(i): self._float_extent(i) for i in range(len(self._items))}
+            extents = {label: extent for label, extent in found.items() if extent}
+            self.pixel_range = pixels.decide_range(extents, self.name, self._range_flag)
+            self._knows_range = True
+
+    def _float_extent(self, index: int) -> pixels.PixelRange | None:
+        item, label = self._items[index], self._label(index)
+        if _is_path(item):
+            return videos.float_extent(Path(item))
+        array = np.asarray(item)
+        shape = pixels.video_shape(array.shape, array.dtype, label)
+        return pixels.extent(array.reshape(shape), label) if pixels.is_float(array.dtype) else None
+
     def _is_slow_to_read(self, item: Any) -> bool:
-        if self._resolution:
+        if self._resolution or self.pixel_range:
             return True
-        if isinstance(item, str | os.PathLike):
+        if _is_path(item):
             return Path(item).suffix.lower() != ".npy"
-        return not isinstance(self._items, list | tuple | np.ndarray)  # it may compute its clips
-
-    def _require_one_range(self, item: Any, index: int, ranges: dict[str, int]) -> None:
-        """A float clip's range is told from its values, so a bright one in -1..1 reads as 0..1.
-
-        `ranges` holds the first clip in each range so far.
-        """
-        array = np.asarray(
-            _stored_video(Path(item)) if isinstance(item, str | os.PathLike) else item
-        )
-        if array.dtype.kind == "f" and array.size:
-            guess = "0..255" if array.max() > 8 else "-1..1" if array.min() < -0.25 else "0..1"
-            ranges.setdefault(guess, index)
-        found = " and ".join(f"{self.label(i)} looks like {guess}" for guess, i in ranges.items())
-        require(len(ranges) < 2, f"the range of {self.name} is unclear: {found}; save it as uint8")
+        return not isinstance(self._items, list | tuple | np.ndarray)  # It may compute its clips.
 
 
-def require_comparable(clips: Clips, real: Clips) -> None:
-    require(
-        len(clips) == len(real),
-        f"{clips.name} holds {len(clips)} clips and real holds {len(real)}; the counts must match",
-    )
-    require(
-        clips.shape == real.shape,
-        f"{clips.name} clips have {_describe(clips.shape)} and real clips have "
-        f"{_describe(real.shape)}; they must match, and both must include any context frames",
-    )
+def describe(shape: tuple[int, ...]) -> str:
+    return f"{shape[0]} frames of {shape[2]}x{shape[1]}"
 
 
-def require_paired(generated: Clips, real: Clips) -> None:
-    """Clips pair up in order, so a name found in both folders must have the same place in both."""
-    names = [[path.stem for path in clips.paths] for clips in (generated, real)]
-    shared = set(names[0]) & set(names[1])
-    for index, (one, other) in enumerate(zip(*names, strict=False)):
-        require(
-            one == other or not {one, other} & shared,
-            f"clips pair up in order of name, which puts {generated.label(index)} with "
-            f"{real.label(index)}; is a clip missing from one folder?",
-        )
+def _is_path(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike)
 
 
-def overlap(reference: Clips, real: Clips) -> str:
-    """Why `reference` would give too low a floor, or nothing if it shares no clip with `real`."""
-    repeated = len(set(reference.hashes) & set(real.hashes))
-    return f"reference repeats {repeated} of the real clips; it must not" if repeated else ""
-
-
-def copied_frames(generated: Clips, real: Clips) -> int:
-    """How many leading frames every pair shares exactly, unless the pairs are wholly the same."""
-    require_comparable(generated, real)
-    shared = length = real.shape[0]
-    for one, other in zip(generated, real, strict=True):
-        shared = next((i for i in range(shared) if not np.array_equal(one[i], other[i])), shared)
-        if not shared:
-            break
-    return shared % length
-
-
-def _items(source: Any, name: str) -> Sequence[Any] | np.ndarray:
-    if isinstance(source, str | os.PathLike):
+def _items(source: Any, name: str) -> tuple[Sequence[Any] | np.ndarray, Survey]:
+    if _is_path(source):
         path = Path(source).expanduser()
-        source = _stored_video(path) if path.is_file() else None
-        if source is None:
-            return find_clips(path)
+        if not is_array_file(path):
+            found = survey(path)
+            return found.clips, found
+        with videos.reading(path):
+            source = stored_video(path).load()
     if hasattr(source, "__array__"):
+        source = np.asarray(source)
         require(
-            np.ndim(source) == 5,
-            f"{name} has shape {tuple(np.shape(source))}; expected several clips, as "
+            source.ndim == 5,
+            f"{name} has shape {source.shape}; expected several clips, as "
             "[clips, time, height, width, 3]",
         )
-        # The whole array shows its range best; a mapped file stays on disk.
-        return source if isinstance(source, np.memmap) else as_uint8_video(source, name)
     require(
         hasattr(source, "__len__") and hasattr(source, "__getitem__"),
         f"{name} is a {type(source).__name__}; give a folder, an array or a sequence of clips",
     )
-    return source
-
-
-def _stored_video(path: Path) -> np.ndarray | None:
-    """The one video array in a NumPy file, in the type it was saved with."""
-    if path.suffix.lower() not in ARRAY_SUFFIXES:
-        return None
-    try:
-        if not zipfile.is_zipfile(path):
-            return np.lib.format.open_memmap(path, mode="r")
-        with np.load(path) as arrays:
-            videos = [array for array in arrays.values() if array.ndim > 3]
-    except READ_ERRORS:
-        return None  # `read_clip` says what is wrong
-    return videos[0] if len(videos) == 1 else None
-
-
-def _describe(shape: tuple[int, ...]) -> str:
-    return f"{shape[0]} frames of {shape[2]}x{shape[1]}"
+    return source, Survey([], [])

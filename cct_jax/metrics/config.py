@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from cct_jax.errors import require, require_choice, require_range
 from cct_jax.metrics.table import METRICS
 
+PAIRINGS = ("names", "order", "none")  # how generated clips find their real ones
+
 
 @dataclass(frozen=True)
 class EvalConfig:

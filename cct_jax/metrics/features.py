@@ -9,10 +9,10 @@ from jaxtyping import ArrayLike, Float, Int
 
 from cct_jax.errors import require, require_choice
 from cct_jax.files import atomic_path
-from cct_jax.metrics.statistics import STATISTICS
+from cct_jax.metrics.statistics import BETWEEN_SETS, STATISTICS, bootstrap_indices
 from cct_jax.metrics.table import METRICS
 
-FORMAT = 1
+FORMAT = 2  # Format 1 has no `paired`: its clips always are.
 
 
 class Span(NamedTuple):
@@ -47,10 +47,13 @@ class Features:
 
     To compare two runs that were scored on the same real clips (equal `real_digest`):
 
-        indices = statistics.bootstrap_indices(a.clips, 2000)
+        indices = a.draws(2000)
         difference = a.statistic("fvd") - b.statistic("fvd")
         replicates = a.replicates("fvd", "whole", indices) - b.replicates("fvd", "whole", indices)
         low, high = statistics.interval(difference, replicates, a.clips)
+
+    Without pairs, a measurement has a row for each generated clip and then one for each real clip,
+    and indices count through both.
     """
 
     clips: int
@@ -58,6 +61,20 @@ class Features:
     segment: int
     real_digest: str
     metrics: dict[str, Measurements] = field(default_factory=dict)
+    paired: bool = True
+
+    def rows(self, source: str = "generated") -> int:
+        """How many clips there are to draw from."""
+        measured = (spans.get(source, {}).values() for spans in self.metrics.values())
+        return next((len(values) for each in measured for values in each), self.clips)
+
+    def draws(self, resamples: int, source: str = "generated") -> Int[np.ndarray, "draws drawn"]:
+        """Indices of bootstrap resamples. Sets without pairs are drawn apart, each at its size."""
+        generated = bootstrap_indices(self.clips, resamples)
+        if self.paired:
+            return generated
+        real = bootstrap_indices(self.rows(source) - self.clips, resamples, seed=1)
+        return np.hstack([generated, self.clips + real])
 
     def statistic(
         self,
@@ -75,15 +92,24 @@ class Features:
             require(len(parts) > 1, f"drift needs two segments of {self.segment} frames")
             first, last = (self.statistic(metric, parts[i], indices, source) for i in (0, -1))
             return last - first
-        indices = np.arange(self.clips) if indices is None else np.asarray(indices)
+        values = self._measured(metric, span, source).astype(np.float64)
+        indices = np.arange(len(values)) if indices is None else np.asarray(indices)
         require(
-            indices.shape[-1] > 1 and indices.min() >= 0 and indices.max() < self.clips,
-            f"a resample needs two or more clip indices from 0 to {self.clips - 1}",
+            indices.shape[-1] > 1 and indices.min() >= 0 and indices.max() < len(values),
+            f"a resample needs two or more clip indices from 0 to {len(values) - 1}",
         )
         rows = indices.reshape(-1, indices.shape[-1])
-        counts = np.stack([np.bincount(row, minlength=self.clips) for row in rows])
-        values = self._measured(metric, span, source).astype(np.float64)
-        scores = STATISTICS[METRICS[metric].statistic](values, counts)
+        counts = np.stack([np.bincount(row, minlength=len(values)) for row in rows])
+        if self.paired:
+            scores = STATISTICS[METRICS[metric].statistic](values, counts)
+        else:
+            x, y = np.split(values, [self.clips])
+            x_counts, y_counts = np.split(counts, [self.clips], axis=1)
+            require(
+                min(x_counts.sum(1).min(), y_counts.sum(1).min()) > 1,
+                "these sets have no pairs, so a resample needs clips of both; use `draws`",
+            )
+            scores = BETWEEN_SETS[METRICS[metric].statistic](x, y, x_counts, y_counts)
         return scores.reshape(indices.shape[:-1])[()]
 
     def replicates(
@@ -126,11 +152,12 @@ def load_features(path: Path | str) -> Features:
     """Reads what `score(..., features_path=path)` wrote. `Features` shows how to resample it."""
     with np.load(path) as stored:
         require(
-            stored.get("format") == FORMAT,
-            f"{path} does not hold features in format {FORMAT}; score the clips again",
+            stored.get("format") in range(1, FORMAT + 1),
+            f"{path} does not hold features in a format up to {FORMAT}; score the clips again",
         )
         header = ("clips", "frames", "segment", "real_digest")
         features = Features(*(stored[name].item() for name in header))
+        features.paired = bool(stored.get("paired", True))
         for key in (key for key in stored if "/" in key):
             metric, source, first, last = key.split("/")
             spans = features.metrics.setdefault(metric, {}).setdefault(source, {})

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import hashlib
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,6 +16,7 @@ from cct_jax.errors import CctError, require
 from cct_jax.files import atomic_path, cache_dir, digest
 from cct_jax.metrics import batching, temporal
 from cct_jax.metrics.clips import Clips
+from cct_jax.metrics.comparison import Comparison, shuffled
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import Extractor
 from cct_jax.metrics.features import Measurements, Span, segments
@@ -29,15 +32,13 @@ class Job:
 
     extractor: Extractor
     weights: Weights
-    candidates: dict[str, Clips]  # "generated", and "floor" if there are reference clips
-    real: Clips
-    context: int
+    sets: Comparison
     config: EvalConfig
     _results: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def frames(self) -> int:
-        return self.real.shape[0] - self.context
+        return self.sets.real.shape[0] - self.sets.context
 
     @property
     def spans(self) -> list[Span]:
@@ -68,42 +69,60 @@ class Job:
         """Features [clips, windows, dim]. Those of real clips are kept on disk, by content."""
         source = [self.extractor.name, self.extractor.preprocessing, self.weights.sha256]
         key = digest([CACHE_FORMAT, source, clips.digest, [(w.start, w.stop) for w in windows]])
-        path = cache_dir("features") / f"{self.extractor.name}-{key}.npy"
         if key not in self._results:
-            with contextlib.suppress(OSError, ValueError, EOFError):  # absent or damaged
-                self._results[key] = np.load(path)
-        if key not in self._results:
-            videos = (clip[window] for clip in clips for window in windows)
-            output = self.run(videos, len(clips) * len(windows))
+            path = cache_dir("features") / f"{self.extractor.name}-{key}.f32"
+            output = _read_cached(path)
+            if output is None:
+                videos = (clip[window] for clip in clips for window in windows)
+                output = self.run(videos, len(clips) * len(windows)).astype("<f4")
+                if clips is not self.sets.generated:
+                    _write_cached(path, output)
             self._results[key] = output.reshape(len(clips), len(windows), -1)
-            if clips is not self.candidates["generated"]:
-                # A full or read-only cache must not cost the scores.
-                with contextlib.suppress(OSError), atomic_path(path) as scratch:
-                    np.save(scratch, self._results[key])
         return self._results[key]
 
 
+def _write_cached(path: Path, values: np.ndarray) -> None:
+    """A checksum and then the values. A full or read-only cache must not cost the scores."""
+    content = values.tobytes()
+    with contextlib.suppress(OSError), atomic_path(path) as scratch:
+        scratch.write_bytes(hashlib.sha256(content).digest() + content)
+
+
+def _read_cached(path: Path) -> np.ndarray | None:
+    try:
+        stored = path.read_bytes()
+    except OSError:
+        return None
+    checksum, content = stored[:32], stored[32:]
+    return np.frombuffer(content, "<f4") if hashlib.sha256(content).digest() == checksum else None
+
+
 def whole_clips(job: Job, metric: str) -> tuple[Measurements, Curves]:
-    """One feature vector for each span of each clip, beside that of the true clip."""
-    measured: Measurements = {source: {} for source in job.candidates}
+    """One feature vector for each span of each clip, beside those of the true clips."""
+    sets = job.sets
+    measured: Measurements = {}
     for _, group in itertools.groupby(job.spans, lambda span: span.length):
         alike = list(group)
-        windows = [span.after(job.context) for span in alike]
-        real = job.embed(job.real, windows)
-        for source, clips in job.candidates.items():
-            pairs = np.stack([job.embed(clips, windows), real], axis=2)
-            measured[source] |= dict(zip(alike, pairs.swapaxes(0, 1), strict=True))
+        windows = [span.after(sets.context) for span in alike]
+        real, rows = job.embed(sets.real, windows), {}
+        for source, clips in sets.candidates.items():
+            both = [job.embed(clips, windows), real]
+            rows[source] = np.concatenate(both) if sets.no_pairs else np.stack(both, axis=2)
+        if sets.lends_floor:  # The first rows stand in for the generated clips.
+            rows["floor"] = real[shuffled(len(real))]
+        for source, values in rows.items():
+            measured.setdefault(source, {}).update(zip(alike, values.swapaxes(0, 1), strict=True))
     return measured, {}
 
 
 def frame_pairs(job: Job, metric: str) -> tuple[Measurements, Curves]:
     """A distance between each frame and the true one, averaged over each span."""
     spans, curves = job.spans, {}
-    for source, clips in job.candidates.items():
+    for source, clips in job.sets.candidates.items():
         pairs = (
             pair
-            for both in zip(clips, job.real, strict=True)
-            for pair in np.stack(both, axis=1)[job.context :]
+            for both in zip(clips, job.sets.real, strict=True)
+            for pair in np.stack(both, axis=1)[job.sets.context :]
         )
         curves[source] = job.run(pairs, len(clips) * job.frames).reshape(len(clips), job.frames)
     return {
@@ -114,13 +133,13 @@ def frame_pairs(job: Job, metric: str) -> tuple[Measurements, Curves]:
 
 def frame_features(job: Job, metric: str) -> tuple[Measurements, Curves]:
     """A consistency metric of the rollout, and of real, frozen and shuffled clips."""
-    context, spans = job.context, job.spans
+    context, spans = job.sets.context, job.spans
     require(
         context or metric != "identity", "identity compares with the context, and the context is 0"
     )
     each_frame = [slice(i, i + 1) for i in range(context + job.frames)]
-    real = np.asarray(temporal.unit(job.embed(job.real, each_frame)))
-    generated = job.embed(job.candidates["generated"], each_frame[context:])
+    real = np.asarray(temporal.unit(job.embed(job.sets.real, each_frame)))
+    generated = job.embed(job.sets.generated, each_frame[context:])
     truth, anchor = real[:, context:], real[:, : max(context, 1)]
     order = np.random.default_rng(0).random(truth.shape[:2]).argsort(1)
     sources = {

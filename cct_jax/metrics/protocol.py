@@ -1,13 +1,15 @@
 """Scores rollouts against their true clips: whole, at each horizon, and segment by segment."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cct_jax.errors import CctError, InputError, require, require_range
+from cct_jax.errors import CctError, InputError
 from cct_jax.metrics import curves, statistics, weights
-from cct_jax.metrics.clips import Clips, overlap, require_comparable, require_paired
+from cct_jax.metrics.clips import Clips
+from cct_jax.metrics.comparison import compare
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import Extractor, extractor_for
 from cct_jax.metrics.features import Features, Span, load_features, segments
@@ -18,24 +20,34 @@ from cct_jax.metrics.table import METRICS
 __all__ = ["Features", "load_features", "missing_weights", "score", "summary"]
 
 FORMAT = 1
-NO_REFERENCE = "no reference was given: a second set of real clips, as many as were scored"
 
 
 def score(
     generated: Any,
     real: Any,
     *,
-    context: int = 0,
+    context: int | None = None,
     config: EvalConfig = EvalConfig(),  # noqa: B008 (it is frozen)
     reference: Any = None,
     features_path: Path | None = None,
+    pairing: str = "names",
+    any_rate: bool = False,
+    generated_range: tuple[float, float] | str | None = None,
+    real_range: tuple[float, float] | str | None = None,
+    reference_range: tuple[float, float] | str | None = None,
 ) -> dict[str, Any]:
-    """Scores each generated clip against the real clip in the same place.
+    """Scores generated clips against real ones. The keywords are the flags of `cct-score`.
 
     `generated`, `real` and `reference` are folders, arrays [clips, time, height, width, 3] or lazy
-    sequences of clips. The first `context` frames of each clip are left out. `reference` holds
-    other real clips; scored in place of the generated ones, they give each metric's floor.
-    `features_path` receives the per-clip measurements, for `load_features`.
+    sequences of clips. The first `context` frames of each clip are left out; without it, clips that
+    start with copied frames are refused. `reference` holds other real clips; scored in place of
+    the generated ones, they give each metric's floor. `features_path` receives the per-clip
+    measurements, for `load_features`.
+
+    Two folders pair up by name, and other sets by position. `pairing` may also be "order" or
+    "none". Sets of unequal size have no pairs, and get only the distances between sets.
+    `any_rate` allows files with unequal frame rates. A range gives the values of black and white
+    in a set of floats, such as (-0.5, 0.5).
 
     The result is ready for JSON. With E for {"value": x, "interval": [low, high]}:
 
@@ -45,33 +57,34 @@ def score(
                   like a floor, in place of one.
         curves:   {name: {"frames": [1, 2, ...], source: {"value": [], "low": [], "high": []}}}
                   for motion, colour_shift, contrast, and the metrics that are means over frames
-        protocol: clips, frames, context, resolution and the settings
+        protocol: clips, frames, context, resolution, float ranges and the settings
 
     A metric, floor or drift that could not be computed is {"value": None, "reason": "..."}.
     Another try may help a metric that also has "needs_weights" or "failed" set.
     """
-    generated, real = _clips(generated, "generated"), _clips(real, "real")
-    require_comparable(generated, real)
-    require_paired(generated, real)
-    candidates, no_floor = {"generated": generated}, NO_REFERENCE
-    if reference is not None:
-        reference = _clips(reference, "reference")
-        require_comparable(reference, real)
-        if not (no_floor := overlap(reference, real)):
-            candidates["floor"] = reference
-    length, height, width, _ = real.shape
-    require_range("context", context, 0)
-    require(context < length, f"context is {context}, which leaves none of the {length} frames")
-
-    features = Features(len(real), length - context, config.segment, real.digest)
+    sets = compare(
+        _clips(generated, "generated", generated_range),
+        _clips(real, "real", real_range),
+        None if reference is None else _clips(reference, "reference", reference_range),
+        context=context,
+        pairing=pairing,
+        needs_pairs=any(METRICS[name].needs_pairs for name in config.metrics),
+        any_rate=any_rate,
+    )
+    length, height, width, _ = sets.real.shape
+    frames, paired = length - sets.context, not sets.no_pairs
+    features = Features(len(sets.generated), frames, config.segment, sets.real.digest, {}, paired)
     scores: dict[str, Any] = dict.fromkeys(config.metrics)
-    lines = curves.appearance({"generated": generated, "real": real}, context)
-    for extractor, names in _by_extractor(config).items():
+    possible = tuple(name for name in config.metrics if paired or not METRICS[name].needs_pairs)
+    for name in scores.keys() - possible:
+        scores[name] = _absent(f"each clip needs its true clip, and {sets.no_pairs}")
+    lines = curves.appearance({"generated": sets.generated, "real": sets.real}, sets.context)
+    for extractor, names in _by_extractor(replace(config, metrics=possible)).items():
         fits = False
         try:
             extractor.require_fit(features.frames, height, width)
             fits = True
-            job = Job(extractor, weights.obtain(extractor), candidates, real, context, config)
+            job = Job(extractor, weights.obtain(extractor), sets, config)
         except CctError as error:
             scores |= {name: _absent(str(error)) | {"needs_weights": fits} for name in names}
             continue
@@ -81,7 +94,7 @@ def score(
             except CctError as error:
                 scores[name] = _absent(str(error)) | {"failed": not isinstance(error, InputError)}
                 continue
-            scores[name] = _report(features, name, job, no_floor)
+            scores[name] = _report(features, name, job)
             if per_frame and METRICS[name].statistic == "mean":
                 lines[name] = curves.curve(per_frame, features.frames)
     if features_path is not None:
@@ -90,14 +103,13 @@ def score(
         "format": FORMAT,
         "clips": features.clips,
         "frames": features.frames,
-        "context": int(context),
+        "context": int(sets.context),
         "resolution": [height, width],
         "horizons": list(config.horizons),
         "segment": config.segment,
         "confidence": statistics.CONFIDENCE,
         "resamples": config.resamples,
-        "generated_digest": generated.digest,
-        "real_digest": real.digest,
+        **sets.record(),
     }
     return {**scores, "curves": lines, "protocol": protocol}
 
@@ -121,21 +133,21 @@ def _by_extractor(config: EvalConfig) -> dict[Extractor, list[str]]:
     return groups
 
 
-def _clips(source: Any, name: str) -> Clips:
-    return source if isinstance(source, Clips) else Clips(source, name)
+def _clips(source: Any, name: str, pixel_range: Any) -> Clips:
+    return source if isinstance(source, Clips) else Clips(source, name, pixel_range=pixel_range)
 
 
 def _absent(reason: str) -> dict[str, Any]:
     return {"value": None, "reason": reason}
 
 
-def _report(features: Features, name: str, job: Job, no_floor: str) -> dict[str, Any]:
+def _report(features: Features, name: str, job: Job) -> dict[str, Any]:
     blocks = {s: _estimates(features, name, s, job.config) for s in features.metrics[name]}
     report = blocks.pop("generated")
     if METRICS[name].kind == "frames":
         report["controls"] = blocks
     else:
-        report["floor"] = blocks.get("floor", _absent(no_floor))
+        report["floor"] = blocks.get("floor", _absent(job.sets.no_floor))
     return report | {
         "better": METRICS[name].better,
         "extractor": job.extractor.name,
@@ -147,13 +159,14 @@ def _report(features: Features, name: str, job: Job, no_floor: str) -> dict[str,
 
 def _estimates(features: Features, name: str, source: str, config: EvalConfig) -> dict[str, Any]:
     # The first row is the plain sample. Every span uses the same draws, so drift is paired.
-    draws = statistics.bootstrap_indices(features.clips, config.resamples)
-    indices = np.vstack([np.arange(features.clips), draws])
+    rows = features.rows(source)
+    indices = np.vstack([np.arange(rows), features.draws(config.resamples, source)])
+    smaller_set = features.clips if features.paired else min(features.clips, rows - features.clips)
     spans = features.metrics[name][source]
     scores = {span: features.statistic(name, span, indices, source) for span in spans}
 
     def estimate(values: np.ndarray, bounds: tuple = METRICS[name].bounds) -> dict[str, Any]:
-        ends = statistics.interval(values[0], values[1:], features.clips)
+        ends = statistics.interval(values[0], values[1:], smaller_set)
         value, *interval = np.clip([values[0], *ends], *bounds).tolist()
         return {"value": value, "interval": interval}
 

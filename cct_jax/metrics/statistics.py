@@ -1,7 +1,8 @@
 """How per-clip measurements become one number, and how sure that number is. All in float64.
 
 A statistic takes the measurements and a matrix of counts: one row per resample, saying how often it
-drew each clip. The plain score is a row of ones.
+drew each clip. The plain score is a row of ones. A distance between sets also has a form for two
+sets of any sizes, each with its own counts.
 """
 
 from collections.abc import Callable
@@ -14,10 +15,12 @@ from threadpoolctl import ThreadpoolController
 from cct_jax.metrics.table import MAX_PSNR
 
 CONFIDENCE = 0.95
+KERNEL_ROWS = 1024  # A whole kernel matrix of a large set would not fit in memory.
 _THREADS = ThreadpoolController()
 
 Counts = Int[np.ndarray, "resamples clips"]
 Pairs = Float[np.ndarray, "clips 2 dim"]  # each clip's features, and those of its true clip
+Rows = Float[np.ndarray, "clips dim"]
 Values = Float[np.ndarray, " resamples"]
 
 
@@ -31,40 +34,57 @@ def decibels(squared_errors: Float[np.ndarray, " clips"], counts: Counts) -> Val
 
 
 def frechet(features: Pairs, counts: Counts) -> Values:
+    return frechet_between(features[:, 0], features[:, 1], counts, counts)
+
+
+def polynomial_mmd(features: Pairs, counts: Counts) -> Values:
+    return polynomial_mmd_between(features[:, 0], features[:, 1], counts, counts)
+
+
+def frechet_between(x: Rows, y: Rows, x_counts: Counts, y_counts: Counts) -> Values:
     """|mean_a - mean_b|^2 + tr(A) + tr(B) - 2 sum(sqrt(eig(AB))), for covariances A and B.
 
     With A = a'a and B = b'b, AB shares its nonzero eigenvalues with (ab')(ab')'. That matrix is
-    symmetric, and has a side of min(clips, dim).
+    symmetric, and has a side of min(clips, dim), for the smaller set.
     """
+    if len(x) > len(y):
+        return frechet_between(y, x, y_counts, x_counts)
 
-    def moments(x: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        centre = count @ x / count.sum()
-        root = (x - centre) * np.sqrt(count / (count.sum() - 1))[:, None]
-        return centre, np.asarray(np.linalg.qr(root, mode="r")) if len(x) > x.shape[1] else root
+    def moments(rows: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows, count = rows[count > 0], count[count > 0]
+        centre = count @ rows / count.sum()
+        rows -= centre
+        rows *= np.sqrt(count / (count.sum() - 1))[:, None]
+        return centre, rows
 
-    def distance(count: np.ndarray) -> float:
-        drawn = count > 0
-        (mean_a, a), (mean_b, b) = (moments(features[drawn, i], count[drawn]) for i in (0, 1))
+    def distance(x_count: np.ndarray, y_count: np.ndarray) -> float:
+        (mean_a, a), (mean_b, b) = moments(x, x_count), moments(y, y_count)
+        a = np.asarray(np.linalg.qr(a, mode="r")) if len(a) > a.shape[1] else a
         cross = a @ b.T
         overlap = np.sqrt(np.linalg.eigvalsh(cross @ cross.T).clip(0)).sum()
         return np.sum((mean_a - mean_b) ** 2) + np.vdot(a, a) + np.vdot(b, b) - 2 * overlap
 
     # On such small matrices BLAS threads mostly wait, which on a busy CPU is many times slower.
     with _THREADS.limit(limits=1, user_api="blas"):
-        return np.array([distance(count) for count in counts]).clip(0)
+        return np.array(list(map(distance, x_counts, y_counts))).clip(0)
 
 
-def polynomial_mmd(features: Pairs, counts: Counts) -> Values:
+def polynomial_mmd_between(x: Rows, y: Rows, x_counts: Counts, y_counts: Counts) -> Values:
     """JEDi: 100 times the biased squared MMD under the kernel (x.y / dim)^2."""
-    x, y = features[:, 0], features[:, 1]
-    kernel = ((x @ x.T) ** 2 + (y @ y.T) ** 2 - 2 * (x @ y.T) ** 2) / x.shape[1] ** 2
-    shares = counts / counts.sum(1, keepdims=True)
-    return (100 * (shares @ kernel * shares).sum(1)).clip(0)
+    both = np.concatenate([x, y])
+    x_shares, y_shares = (counts / counts.sum(1, keepdims=True) for counts in (x_counts, y_counts))
+    weights = np.hstack([x_shares, -y_shares])
+    total = np.zeros(len(weights))
+    for start in range(0, len(both), KERNEL_ROWS):
+        rows = slice(start, start + KERNEL_ROWS)
+        total += (weights @ (both @ both[rows].T) ** 2 * weights[:, rows]).sum(1)
+    return (100 * total / x.shape[1] ** 2).clip(0)
 
 
 STATISTICS: dict[str, Callable[[np.ndarray, Counts], Values]] = {
     function.__name__: function for function in (mean, decibels, frechet, polynomial_mmd)
 }
+BETWEEN_SETS = {"frechet": frechet_between, "polynomial_mmd": polynomial_mmd_between}
 
 
 def bootstrap_indices(clips: int, resamples: int, seed: int = 0) -> Int[np.ndarray, "draws clips"]:

@@ -26,12 +26,24 @@ def summary(scores: dict[str, Any]) -> str:
             else:
                 rows.append((f"  {source}", _cells(block, decimals, protocol["frames"])))
     height, width = protocol["resolution"]
+    against = "" if protocol.get("paired", True) else f" against {protocol['real_clips']} real ones"
     title = (
-        f"{protocol['clips']} clips of {width}x{height}; {protocol['frames']} frames scored after "
+        f"{protocol['clips']} clips of {width}x{height}{against}; "
+        f"{protocol['frames']} frames scored after "
         f"{protocol['context']} of context; {protocol['confidence']:.0%} intervals over clips"
     )
     footer = [f"{', '.join(names)} {note}" for note, names in notes.items()]
-    return "\n".join([title, *_table(rows), *footer])
+    return "\n".join([title, *_table(rows), *footer, *_reading_notes(protocol)])
+
+
+def _reading_notes(protocol: dict[str, Any]) -> list[str]:
+    """Scores from earlier releases have none of these entries."""
+    ranges, passed_over = (protocol.get(key, {}).items() for key in ("ranges", "passed_over"))
+    notes = [f"{name} was read in the range {low:g}..{high:g}" for name, (low, high) in ranges]
+    notes += [f"{name} holds {count:,} file(s) that are not clips" for name, count in passed_over]
+    if (rest := protocol.get("floor_real_clips")) != protocol.get("real_clips"):
+        notes.append(f"the floor is {protocol['clips']} of the real clips against the other {rest}")
+    return notes
 
 
 def _cells(block: dict[str, Any], decimals: int, frames: int) -> dict[str, str]:

@@ -12,6 +12,11 @@ class Metric:
     better: str = "lower"
     bounds: tuple[float, float] = (0, math.inf)
 
+    @property
+    def needs_pairs(self) -> bool:
+        """Only a distance between sets can do without each clip's true clip."""
+        return self.kind != "clips"
+
 
 MAX_PSNR = 100.0  # dB; stands for infinity when frames are identical
 

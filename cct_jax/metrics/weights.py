@@ -47,13 +47,13 @@ def obtain(extractor: Extractor) -> Weights:
             for path, file in zip(named, extractor.files, strict=True)
         ]
         path = cache_dir("weights") / f"{extractor.name}-{digest([FORMAT, origins])}.safetensors"
-        if kept := _read_header(path):
+        if kept := _read_converted(path):
             return kept
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):  # runs of a study start together
             files = zip(named, extractor.files, strict=True)
             sources = (own or download(file) for own, file in files)
-            return _read_header(path) or _convert(extractor, sources, path)
+            return _read_converted(path) or _convert(extractor, sources, path)
     except OSError as error:
         raise CctError(f"cannot prepare the {extractor.name} weights: {error}") from error
 
@@ -91,11 +91,9 @@ def _convert(extractor: Extractor, sources: Iterable[Path], path: Path) -> Weigh
     except InputError as error:
         files = " with ".join(map(str, sources))
         raise InputError(f"{files} is not the {extractor.name} weights: {error}") from error
-    content = hashlib.sha256()
-    for name in sorted(params):
-        content.update(params[name].data)
     hashes = {file.name: file_sha256(file) for file in sources}
-    header = {"format": str(FORMAT), "sha256": content.hexdigest(), "files": json.dumps(hashes)}
+    checksums = _checksums(sorted(params.items()))
+    header = {"format": str(FORMAT), "files": json.dumps(hashes), **checksums}
     with atomic_path(path) as scratch:
         safetensors.numpy.save_file(params, scratch, header)
     return Weights(path, header["sha256"], hashes)
@@ -120,10 +118,22 @@ def _named_file(file: WeightFile) -> Path | None:
     return next((folder / name for name in file.names if (folder / name).is_file()), None)
 
 
-def _read_header(path: Path) -> Weights | None:
+def _checksums(params: Iterable[tuple[str, np.ndarray]]) -> dict[str, str]:
+    content, layout = hashlib.sha256(), []
+    for name, value in params:
+        content.update(value.data)
+        layout.append((name, value.shape, value.dtype.name))
+    return {"sha256": content.hexdigest(), "layout": digest(layout)}
+
+
+def _read_converted(path: Path) -> Weights | None:
+    """None if the file is absent or damaged."""
     try:
         with safetensors.safe_open(path, "numpy") as stored:
             header = stored.metadata()
-    except (FileNotFoundError, safetensors.SafetensorError):
+            found = _checksums((name, stored.get_tensor(name)) for name in sorted(stored.keys()))
+        # Files from earlier releases have no checksum of their layout.
+        is_intact = all(header.get(key, value) == value for key, value in found.items())
+        return Weights(path, header["sha256"], json.loads(header["files"])) if is_intact else None
+    except (FileNotFoundError, safetensors.SafetensorError, AttributeError, KeyError, ValueError):
         return None
-    return Weights(path, header["sha256"], json.loads(header["files"]))

@@ -56,6 +56,11 @@ def test_steady_clocks_are_left_alone_and_changes_of_rate_are_followed(seed):
     assert np.abs(np.cumsum(holds(durations, 1) - durations)).max() < 1
 
 
+def test_frames_that_arrived_in_bursts_are_not_multiplied(tmp_path):
+    save_timed(tmp_path / "a.mkv", GREYS, [100 * (t // 3) + t % 3 for t in range(12)])
+    assert numbers(read_clip(tmp_path / "a.mkv")) == list(range(12))
+
+
 def test_an_endless_pause_is_a_break(tmp_path):
     save_timed(tmp_path / "a.mkv", GREYS, 40 * np.r_[0:5, 90_000:90_007])
     assert [len(stretch) for stretch in stretches(tmp_path / "a.mkv")] == [5, 7]

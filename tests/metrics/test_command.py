@@ -59,11 +59,26 @@ def test_context_that_was_not_declared_is_refused(folders, tmp_path, capsys):
     assert "6 frames scored" in capsys.readouterr().out
 
 
-def test_folders_that_would_pair_wrongly_are_refused(folders, tmp_path):
+def test_folders_that_would_pair_wrongly_are_refused(folders, tmp_path, capsys):
     shifted = save_clips(tmp_path / "c", GENERATED)
     (shifted / "00001.npy").rename(shifted / "00003.npy")
-    with pytest.raises(SystemExit, match=r"00002\.npy with .*00001\.npy"):
-        main([*folders, f"--generated={shifted}"])
+    arguments = [*folders, f"--generated={shifted}", "--metrics=psnr"]
+    with pytest.raises(SystemExit, match="generated 00003 and real 00001 have no one partner"):
+        main(arguments)
+    main([*arguments, "--pairing=order"])
+    assert "3 clips" in capsys.readouterr().out
+
+
+def test_a_range_is_given_printed_and_stored(folders, tmp_path, capsys):
+    halves, out = save_clips(tmp_path / "c", REAL / 255 - 0.5), tmp_path / "scores.json"
+    (halves / "notes.txt").write_text("from VideoGPT's loader")
+    flags = "--generated-range=-0.5..0.5", "--metrics=psnr", f"--out={out}"
+    main([*folders, f"--generated={halves}", *flags])
+    scores, printed = json.loads(out.read_text()), capsys.readouterr().out
+    assert scores["psnr"]["value"] == 100
+    assert scores["protocol"]["ranges"] == {"generated": [-0.5, 0.5]}
+    assert "generated was read in the range -0.5..0.5" in printed
+    assert "generated holds 1 file(s) that are not clips" in printed
 
 
 def test_help_needs_no_heavy_package():
@@ -76,6 +91,12 @@ def score_samples(samples, out, *flags):
     folders = [f"--{name}={samples / 'rollouts' / name}" for name in ("generated", "real")]
     main([*folders, "--context=4", f"--out={out}", *flags])
     return json.loads(out.read_text())
+
+
+@pytest.mark.slow
+def test_the_context_of_the_sample_rollouts_is_found(samples):
+    with pytest.raises(SystemExit, match="--context=4"):
+        main([f"--{name}={samples / 'rollouts' / name}" for name in ("generated", "real")])
 
 
 @pytest.mark.slow

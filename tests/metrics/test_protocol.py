@@ -12,6 +12,7 @@ import pytest
 
 from cct_jax.errors import InputError
 from cct_jax.metrics import batching
+from cct_jax.metrics.comparison import shuffled
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.protocol import load_features, missing_weights, score, summary
 from tests.metrics.helpers import blotches, ends, noise, save_clips, textbook_frechet, use_toy
@@ -117,7 +118,7 @@ def test_curves_expose_freezing_and_fading():
         assert curves[name]["frames"] == [1, 2, 3, 4]
         assert curves[name]["generated"]["value"] == pytest.approx(of_generated)
         assert curves[name]["real"]["value"] == pytest.approx([of_real] * 4)
-    assert score(generated, real, config=config())["curves"]["motion"]["frames"] == [2, 3, 4, 5, 6]
+    assert score(generated, real, context=0, config=config())["curves"]["motion"]["frames"][0] == 2
 
 
 def test_identical_clips_and_a_single_frame_stay_finite():
@@ -169,11 +170,19 @@ def test_spans_too_short_for_the_extractor_are_left_out(monkeypatch):
 
 def test_the_form_of_the_input_and_the_batch_size_do_not_matter(tmp_path):
     expected = score(GENERATED, REAL, config=config("psnr"))
+    del expected["protocol"]["ranges"]
     np.save(tmp_path / "all.npy", GENERATED)
     np.savez(tmp_path / "all.npz", GENERATED / 127.5 - 1)
     folder = save_clips(tmp_path / "folder", GENERATED / 255)
-    for form in (folder, str(tmp_path / "all.npy"), tmp_path / "all.npz", list(GENERATED)):
-        assert score(form, REAL, config=config("psnr")) == expected
+    for form, ranges in (
+        (folder, {"generated": [0, 1]}),
+        (str(tmp_path / "all.npy"), {}),
+        (tmp_path / "all.npz", {"generated": [-1, 1]}),
+        (list(GENERATED), {}),
+    ):
+        scores = score(form, REAL, config=config("psnr"))
+        assert scores["protocol"].pop("ranges") == ranges
+        assert scores == expected
     for batch_frames in (1, 7):
         curves = score(GENERATED, REAL, config=config("psnr", batch_frames=batch_frames))["curves"]
         found, wanted = (c["psnr"]["generated"]["value"] for c in (curves, expected["curves"]))
@@ -182,9 +191,8 @@ def test_the_form_of_the_input_and_the_batch_size_do_not_matter(tmp_path):
 
 def test_a_bright_clip_in_a_signed_array_keeps_its_range():
     bright = np.concatenate([GENERATED[:4], GENERATED[4:] // 2 + 128])
-    assert score(bright / 127.5 - 1, bright, config=config("psnr"))["psnr"]["value"] == 100
-    with pytest.raises(InputError, match=r"unclear.*clip 4 looks like 0\.\.1"):
-        score(list(bright / 127.5 - 1), bright, config=config("psnr"))
+    for form in (bright / 127.5 - 1, list(bright / 127.5 - 1)):
+        assert score(form, bright, config=config("psnr"))["psnr"]["value"] == 100
 
 
 @pytest.mark.parametrize(
@@ -192,10 +200,13 @@ def test_a_bright_clip_in_a_signed_array_keeps_its_range():
     [
         ({"generated": GENERATED[:1], "real": REAL[:1]}, "at least 2"),
         ({"generated": GENERATED[0]}, "expected several clips"),
-        ({"generated": GENERATED[:4]}, "holds 4 clips and real holds 5"),
+        ({"generated": GENERATED[:4], "pairing": "order"}, "holds 4 clips and real holds 5"),
         ({"generated": GENERATED[:, 2:]}, "12 frames of 16x12 and real clips have 14"),
         ({"generated": [*GENERATED[:4], GENERATED[4, 1:]]}, "generated clip 4 has 13 frames"),
         ({"generated": GENERATED / 100}, "range is unclear"),
+        ({"generated": GENERATED / 255 - 0.5}, "--generated-range="),
+        ({"real_range": (1, 0)}, "black and white"),
+        ({"generated": np.concatenate([REAL[:, :3], GENERATED[:, 3:]], 1)}, "--context=3"),
         ({"generated": GENERATED * np.nan}, "NaN"),
         ({"generated": np.moveaxis(GENERATED, -1, 2)}, "channels first"),
         ({"generated": iter(GENERATED)}, "give a folder"),
@@ -229,6 +240,31 @@ def test_saved_features_give_the_same_scores(monkeypatch, tmp_path):
         features.statistic("fvd", 7)
 
 
+def test_sets_of_unequal_size_get_distances_and_a_floor(monkeypatch, tmp_path):
+    use_toy(monkeypatch, "i3d.kinetics")
+    real, path = blotches(30, 14, 12, 16, 4), tmp_path / "features.npz"
+    options = {"context": 2, "config": config("fvd", "psnr"), "features_path": path}
+    scores = score(GENERATED, real, reference=REFERENCE, **options)
+    for block, clips in ((scores["fvd"], GENERATED), (scores["fvd"]["floor"], REFERENCE)):
+        for estimate, window in estimates(block):
+            expected = textbook_frechet(ends(clips[:, window]), ends(real[:, window]))
+            assert estimate["value"] == pytest.approx(expected, 1e-4)
+    assert "generated holds 5 clips and real holds 30" in scores["psnr"]["reason"]
+    features = load_features(path)
+    assert features.statistic("fvd") == pytest.approx(scores["fvd"]["value"])
+    with pytest.raises(InputError, match="clips of both"):
+        features.statistic("fvd", "whole", range(5))
+
+    scores = score(GENERATED, real, **options)
+    lent, rest = np.split(real[shuffled(30), 2:], [5])
+    expected = textbook_frechet(ends(lent), ends(rest))
+    assert scores["fvd"]["floor"]["value"] == pytest.approx(expected, 1e-4)
+    assert "5 of the real clips against the other 25" in summary(scores)
+    assert score(GENERATED, real[:9], **options)["fvd"]["floor"]["value"] is None
+    score(GENERATED, real[:9], reference=real[9:], **options)
+    assert load_features(path).rows("floor") == 5 + 9
+
+
 def test_real_features_are_cached_by_content(monkeypatch, weights_dir):
     use_toy(monkeypatch, "i3d.kinetics")
     counts, run = [], batching.run
@@ -243,7 +279,7 @@ def test_real_features_are_cached_by_content(monkeypatch, weights_dir):
     assert extracted(REAL.copy()) == (first, 5)
     assert extracted(REAL, context=1)[1] == extracted(REAL ^ 1)[1] == 10
     for path in (weights_dir.parent / "cache" / "features").iterdir():
-        path.write_bytes(path.read_bytes()[:-8])
+        path.write_bytes(path.read_bytes()[:-8] + bytes(8))
     assert extracted(REAL) == (first, 10)
 
 

@@ -4,6 +4,7 @@ import scipy.linalg
 import scipy.stats
 
 from cct_jax.metrics import statistics
+from cct_jax.metrics.comparison import FLOOR_RATIO
 from cct_jax.metrics.features import Features, Span
 from tests.metrics.helpers import textbook_frechet
 
@@ -102,6 +103,62 @@ def test_coverage_at_full_size(metric, clips, gap):
     ours, percentile = coverage(metric, clips, 400, gap, 400)
     print(f"\n{metric}, {clips} clips, gap {gap}: {ours:.1%}; percentiles {percentile:.1%}")
     assert ours >= 0.9
+
+
+def unpaired(metric, generated, real):
+    values = {metric: {"generated": {Span(1, 1): np.concatenate([generated, real])}}}
+    return Features(len(generated), 1, 1, "", values, paired=False)
+
+
+@pytest.mark.parametrize(("clips", "real_clips"), [(5, 40), (40, 5), (20, 30)])
+def test_unequal_sets_are_resampled_apart(monkeypatch, clips, real_clips):
+    monkeypatch.setattr(statistics, "KERNEL_ROWS", 16)
+    values = np.random.default_rng(0).normal(size=(clips + real_clips, 12))
+
+    def moment_distance(x, y):
+        return 100 * np.sum((x.T @ x / len(x) - y.T @ y / len(y)) ** 2) / 12**2
+
+    for metric, oracle in (("fvd", textbook_frechet), ("jedi", moment_distance)):
+        features = unpaired(metric, values[:clips], values[clips:])
+        indices = features.draws(4)
+        assert indices[:, :clips].max() < clips <= indices[:, clips:].min()
+        expected = [oracle(values[row[:clips]], values[row[clips:]]) for row in indices]
+        np.testing.assert_allclose(features.statistic(metric, 1, indices), expected, rtol=1e-6)
+
+
+def unpaired_coverage(metric, clips, real_clips, dim, gap, trials):
+    rng, found = np.random.default_rng(0), []
+    for _ in range(trials):
+        generated, real = draw(rng, clips, dim, gap)[:, 0], draw(rng, real_clips, dim, gap)[:, 1]
+        sample = unpaired(metric, generated, real)
+        value, scores = sample.statistic(metric), sample.statistic(metric, 1, sample.draws(30))
+        found.append((value, *statistics.interval(value, scores, clips)))
+    value, low, high = np.transpose(found)
+    return np.mean((low <= value.mean()) & (value.mean() <= high))
+
+
+@pytest.mark.parametrize("metric", ["fvd", "jedi"])
+def test_intervals_of_unequal_sets_cover(metric):
+    assert 0.9 <= unpaired_coverage(metric, 16, 80, 30, 1, 150) < 0.995
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("metric", ["fvd", "jedi"])
+@pytest.mark.parametrize("gap", [0, 0.2, 1])
+def test_coverage_of_unequal_sets_at_full_size(metric, gap):
+    ours = unpaired_coverage(metric, 16, 256, 400, gap, 400)
+    print(f"\n{metric}, 16 against 256 clips, gap {gap}: {ours:.1%}")
+    assert ours >= 0.9
+
+
+@pytest.mark.parametrize("metric", ["fvd", "jedi"])
+def test_a_floor_lent_by_the_real_set_is_near_one_of_matching_size(metric):
+    rng, floors = np.random.default_rng(0), []
+    for _ in range(100):
+        others, real = np.split(draw(rng, 16 + 16 * FLOOR_RATIO, 100, 0)[:, 1], [16])
+        floors.append([unpaired(metric, others, r).statistic(metric) for r in (real, real[16:])])
+    matching, lent = np.mean(floors, axis=0)
+    assert lent == pytest.approx(matching, 0.08)
 
 
 def test_a_paired_difference_is_covered_despite_unequal_inflation():

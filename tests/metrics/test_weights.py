@@ -62,8 +62,12 @@ def test_a_download_is_announced_checked_and_converted_once(server, monkeypatch,
 
     monkeypatch.setenv("CCT_OFFLINE", "1")
     assert weights.obtain(dataclasses.replace(extractor, convert=None)) == found
-    found.path.write_bytes(found.path.read_bytes()[:20])
-    assert weights.obtain(extractor) == found
+    intact = found.path.read_bytes()
+    renamed = (intact.replace(name, name.upper()) for name in (b"gain", b"sha256", b"files"))
+    for damaged in (intact[:20], intact[:-4] + bytes(4), *renamed):
+        found.path.write_bytes(damaged)
+        assert weights.obtain(extractor) == found
+        assert found.load()["gain"].tolist() == [1, 2, 3]
 
 
 def test_a_wrong_hash_is_refused(server):
