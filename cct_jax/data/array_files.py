@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 from jaxtyping import Shaped
@@ -42,12 +42,13 @@ class StoredArray:
 
     def load(self) -> np.ndarray:
         """The whole array. That of an npy file stays on disk."""
-        order = "F" if self.is_fortran else "C"
+        require(not self.dtype.hasobject, f"{self.path} holds Python objects, not pixels")
+        order: Literal["C", "F"] = "F" if self.is_fortran else "C"
         if self.member is None:
-            return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, order)  # type: ignore[call-overload]
+            return np.memmap(self.path, self.dtype, "r", self.offset, self.shape, order)
         with _open(self.path, self.member) as file:
             values = np.frombuffer(file.read(), self.dtype, offset=self.offset)
-        return values.reshape(self.shape, order=order)  # type: ignore[call-overload]
+        return values.reshape(self.shape, order=order)
 
     def blocks(self) -> Iterator[Shaped[np.ndarray, "frames height width channels"]]:
         """Every frame in order, as stored."""
@@ -120,8 +121,10 @@ def _open(path: Path, member: str | None) -> Iterator[IO[bytes]]:
         with path.open("rb") as file:
             yield file
     else:
-        with zipfile.ZipFile(path) as archive, archive.open(member) as packed:
-            yield packed
+        with zipfile.ZipFile(path) as archive:
+            require(not archive.getinfo(member).flag_bits & 1, f"{path} is encrypted or corrupt")
+            with archive.open(member) as packed:
+                yield packed
 
 
 def _header(path: Path, member: str | None) -> StoredArray:

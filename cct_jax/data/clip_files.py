@@ -122,7 +122,7 @@ def _is_animated(path: Path, if_damaged: bool) -> bool:
     try:
         with Image.open(path) as image:
             return getattr(image, "is_animated", False) and image.format != "MPO"
-    except (*READ_ERRORS, IndexError, Image.DecompressionBombError):
+    except (*READ_ERRORS, IndexError):
         return if_damaged
 
 

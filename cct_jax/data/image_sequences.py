@@ -43,7 +43,7 @@ def image_frames(folder: Path, sequences: list[list[Path]]) -> Iterator[Picture 
         try:
             with Image.open(path) as image:
                 frame = image_pixels(image)
-        except (*READ_ERRORS, Image.DecompressionBombError) as error:
+        except READ_ERRORS as error:
             yield Break(f"{path} is corrupt or unreadable: {error}")
         else:
             yield Picture(frame)

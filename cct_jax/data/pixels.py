@@ -2,6 +2,7 @@
 
 import math
 import re
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -13,8 +14,11 @@ from PIL import Image, ImageOps
 
 from cct_jax.errors import InputError, require
 
-# What NumPy and Pillow raise on a damaged file.
-READ_ERRORS = (OSError, ValueError, EOFError, SyntaxError, zipfile.BadZipFile, zlib.error)
+# What NumPy, zipfile and Pillow raise on a damaged file.
+READ_ERRORS = (
+    *(OSError, ValueError, EOFError, SyntaxError, NotImplementedError, tokenize.TokenError),
+    *(zipfile.BadZipFile, zlib.error, Image.DecompressionBombError),
+)
 ROUNDING = 1e-3  # too small to change a byte
 OVERSHOOT = 0.25  # the share of a given range by which a model's output may pass either end
 

@@ -76,6 +76,8 @@ def _video_timing(path: Path) -> Timing:
         flags, tick = container.format.flags, float(stream.time_base or 0)
         if "matroska" in container.format.name:
             is_cut_short |= _matroska_size(path) > path.stat().st_size
+        elif container.format.name == "apng":
+            is_cut_short |= b"IEND" not in _tail(path)
         elif end and not flags & av.format.Flags.ts_discont.value:
             # Other containers may only estimate their duration.
             is_cut_short |= end < 0.9 * (container.duration or 0) / av.time_base - 0.25
@@ -105,6 +107,12 @@ def _matroska_size(path: Path) -> int:
     unknown = 2 ** (7 * length) - 1
     size = int.from_bytes(after[:length]) & unknown
     return 0 if size == unknown else len(before) + len(MATROSKA_SEGMENT) + length + size
+
+
+def _tail(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 1024))
+        return file.read()
 
 
 def _video_frames(path: Path) -> Iterator[tuple[int | None, Picture | Break]]:

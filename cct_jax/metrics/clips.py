@@ -176,6 +176,7 @@ def _items(source: Any, name: str) -> tuple[Sequence[Any] | np.ndarray, Survey]:
             source = stored_video(path).load()
     if hasattr(source, "__array__"):
         source = np.asarray(source)
+        pixels.video_shape(source.shape, source.dtype, name)
         require(
             source.ndim == 5,
             f"{name} has shape {source.shape}; expected several clips, as "

@@ -165,15 +165,17 @@ def _estimates(features: Features, name: str, source: str, config: EvalConfig) -
     spans = features.metrics[name][source]
     scores = {span: features.statistic(name, span, indices, source) for span in spans}
 
-    def estimate(values: np.ndarray, bounds: tuple = METRICS[name].bounds) -> dict[str, Any]:
-        ends = statistics.interval(values[0], values[1:], smaller_set)
+    def estimate(values: np.ndarray, is_drift: bool = False) -> dict[str, Any]:
+        around = statistics.interval if is_drift or features.paired else statistics.skewed_interval
+        ends = around(values[0], values[1:], smaller_set)
+        bounds = (-np.inf, np.inf) if is_drift else METRICS[name].bounds
         value, *interval = np.clip([values[0], *ends], *bounds).tolist()
         return {"value": value, "interval": interval}
 
     horizons = [Span(1, last) for last in sorted(config.horizons) if Span(1, last) in spans]
     parts = [span for span in segments(features.frames, config.segment) if span in spans]
     if len(parts) > 1:
-        drift = estimate(scores[parts[-1]] - scores[parts[0]], (-np.inf, np.inf))
+        drift = estimate(scores[parts[-1]] - scores[parts[0]], is_drift=True)
     elif features.frames < 2 * config.segment:
         drift = _absent(f"drift needs two segments of {config.segment} frames")
     else:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy.special import stdtrit
+from scipy.special import exprel, stdtrit
 from threadpoolctl import ThreadpoolController
 
 from cct_jax.metrics.table import MAX_PSNR
@@ -99,6 +99,17 @@ def interval(value: float, replicates: Values, clips: int) -> tuple[float, float
     """
     error = replicates.std(ddof=1) * np.sqrt(clips / (clips - 1))
     return float(value - margin(error, clips)), float(value + margin(error, clips))
+
+
+def skewed_interval(value: float, replicates: Values, clips: int) -> tuple[float, float]:
+    """`interval` for a distance that rests on one small set, with its upper end on a log scale.
+
+    A set that happens to score low also shows little spread, so the interval must reach further up
+    than down. The stretch is bounded, because a logarithm has no meaning near zero.
+    """
+    low, high = interval(value, replicates, clips)
+    reach = high - value
+    return low, float(value + reach * exprel(reach / value if reach < value else 1))
 
 
 def margin(standard_error: np.ndarray, clips: int) -> np.ndarray:

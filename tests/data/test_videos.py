@@ -78,6 +78,8 @@ def test_sixteen_bit_and_rotated_images(tmp_path):
     for number, frame in enumerate(VIDEO):
         Image.fromarray(np.rot90(frame)).save(tmp_path / f"{number}.png", exif=exif)
     np.testing.assert_array_equal(read_clip(tmp_path), VIDEO)
+    save_animation(tmp_path / "turned.png", np.rot90(VIDEO, axes=(1, 2)), exif=exif)
+    np.testing.assert_array_equal(read_clip(tmp_path / "turned.png"), VIDEO)
 
 
 @pytest.mark.parametrize("mirrored", [False, True])

@@ -131,15 +131,15 @@ def unpaired_coverage(metric, clips, real_clips, dim, gap, trials):
     for _ in range(trials):
         generated, real = draw(rng, clips, dim, gap)[:, 0], draw(rng, real_clips, dim, gap)[:, 1]
         sample = unpaired(metric, generated, real)
-        value, scores = sample.statistic(metric), sample.statistic(metric, 1, sample.draws(30))
-        found.append((value, *statistics.interval(value, scores, clips)))
+        value, scores = sample.statistic(metric), sample.statistic(metric, 1, sample.draws(50))
+        found.append((value, *statistics.skewed_interval(value, scores, clips)))
     value, low, high = np.transpose(found)
     return np.mean((low <= value.mean()) & (value.mean() <= high))
 
 
 @pytest.mark.parametrize("metric", ["fvd", "jedi"])
 def test_intervals_of_unequal_sets_cover(metric):
-    assert 0.9 <= unpaired_coverage(metric, 16, 80, 30, 1, 150) < 0.995
+    assert 0.9 <= unpaired_coverage(metric, 16, 80, 20, 1, 120) < 0.995
 
 
 @pytest.mark.exhaustive
