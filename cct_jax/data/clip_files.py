@@ -110,7 +110,8 @@ def _classify(paths: list[Path]) -> tuple[list[Path], list[list[Path]]]:
         ends = {min(group), max(group)} if suffix in ANIMATION_SUFFIXES else ()
         if suffix in VIDEO_SUFFIXES or any(_is_animated(path, False) for path in ends):
             videos += [path for path in group if _is_animated(path, True)]
-    stems, sequences = {path.stem for path in videos}, defaultdict(list)
+    stems = {path.stem for path in videos}
+    sequences: dict[str, list[Path]] = defaultdict(list)
     for (pattern, suffix), group in alike.items():
         if suffix in IMAGE_SUFFIXES and "/" in pattern:
             # An image with a video's name is its thumbnail.

@@ -11,7 +11,7 @@ from PIL import Image, ImageSequence
 
 from cct_jax.data.frame_times import Durations, frame_period, holds
 from cct_jax.data.pixels import Break, Picture, image_pixels
-from cct_jax.data.video_files import Screen, intact_frames, open_video
+from cct_jax.data.video_files import Screen, has_flag, intact_frames, open_video
 
 MAX_HOLD = 1000  # frames; a longer pause is a break in the recording
 BURST = 1 / 250  # seconds
@@ -73,15 +73,15 @@ def _video_timing(path: Path) -> Timing:
                     shown.append(packet.pts)
                     decoded.append(packet.dts)
                     last_duration = packet.duration or 0
-        flags, tick = container.format.flags, float(stream.time_base or 0)
+        tick = float(stream.time_base or 0)
         if "matroska" in container.format.name:
             is_cut_short |= _matroska_size(path) > path.stat().st_size
         elif container.format.name == "apng":
             is_cut_short |= b"IEND" not in _tail(path)
-        elif end and not flags & av.format.Flags.ts_discont.value:
+        elif end and not has_flag(container, "ts_discont"):
             # Other containers may only estimate their duration.
             is_cut_short |= end < 0.9 * (container.duration or 0) / av.time_base - 0.25
-        if flags & av.format.Flags.no_timestamps.value:
+        if has_flag(container, "no_timestamps"):
             return Timing(is_cut_short=is_cut_short)
         declared = float(stream.average_rate or stream.guessed_rate or 0) or None
 

@@ -45,19 +45,24 @@ def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
         raise InputError(f"{path} is corrupt or not a video: {error.strerror}") from error
 
 
+def has_flag(container: "InputContainer", name: str) -> bool:
+    """`no_timestamps` marks a bare stream, and `ts_discont` a broadcast, whose clock may jump."""
+    from av.format import Flags
+
+    bit: Any = Flags[name].value  # PyAV's type hints call this integer a `Flags`.
+    return bool(container.format.flags & bit)
+
+
 def holds_video(path: Path) -> bool:
     """Whether a file of unknown type is a moving picture."""
-    import av
-
     try:
         with path.open("rb") as file:
             if b"\0" not in file.read(4096):  # It is text.
                 return False
         with open_video(path) as (container, stream):
-            kind = container.format
             # A bare stream has no signature, and other data can pass for one.
-            is_bare = kind.flags & av.format.Flags.no_timestamps.value
-            if is_bare and kind.extensions and path.suffix[1:].lower() not in kind.extensions:
+            expected = has_flag(container, "no_timestamps") and container.format.extensions
+            if expected and path.suffix[1:].lower() not in expected:
                 return False
             frames = itertools.islice(intact_frames(container, stream, path), 64)
             pictures = (frame for frame in frames if not isinstance(frame, Break))
@@ -95,7 +100,7 @@ def _decoded(container: "InputContainer", stream: "VideoStream") -> Iterator["Vi
     if stream.name == "hevc":  # This decoder would pass over damage in silence.
         stream.codec_context.options = {"err_detect": "explode"}
     # A broadcast may be joined anywhere, and a player starts at its first key frame.
-    is_joining = container.format.flags & av.format.Flags.ts_discont.value
+    is_joining = has_flag(container, "ts_discont")
     try:
         for packet in container.demux(stream):
             is_joining = is_joining and not packet.is_keyframe
