@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Int, Int16, Shaped
 
 from cct_jax import files
-from cct_jax.data.signatures import TERMS, Signatures
+from cct_jax.data.signatures import TERMS, Signatures, cuts
 from cct_jax.errors import InputError, require
 
 FORMAT_VERSION = 1
 # `length` frames of the stored clip `digest`, from `start` on, with every `gap`-th one signed.
 PIECE = np.dtype([("digest", "S24"), ("start", "<i8"), ("length", "<i8"), ("gap", "<i8")])
 GAPS = (4, 8, 16, 32)  # the first that keeps a set within the budget is used
-SIGNATURE_BUDGET = 2**20
-FEWEST_SIGNATURES = 8  # a short piece is signed more densely, to have this many
+SAMPLE_BUDGET = 2**20
+FEWEST_SAMPLES = 8  # a short piece is signed more densely, to have this many
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,24 +28,28 @@ class Seen:
 
     names: frozenset[str] = frozenset()  # of data that is computed, and so has no files to copy
     pieces: Shaped[np.ndarray, " pieces"] = field(default_factory=lambda: np.zeros(0, PIECE))
-    signatures: Signatures = field(default_factory=lambda: np.zeros((0, len(TERMS)), np.int16))
+    # A signature, and then whether a cut comes before the piece's next sample.
+    samples: Int16[np.ndarray, "samples terms+1"] = field(
+        default_factory=lambda: np.zeros((0, len(TERMS) + 1), np.int16)
+    )
 
     @classmethod
     def of(cls, pieces: Sequence[tuple[str, int, int]], signatures: Iterable[Signatures]) -> "Seen":
         """From each piece's (digest, start, length), and the signatures of all its frames."""
         total = sum(length for _, _, length in pieces)
-        widest = next((gap for gap in GAPS if total <= gap * SIGNATURE_BUDGET), GAPS[-1])
-        rows, kept = [], [cls().signatures]
+        widest = next((gap for gap in GAPS if total <= gap * SAMPLE_BUDGET), GAPS[-1])
+        rows, kept = [], [cls().samples]
         for piece, signed in zip(pieces, signatures, strict=True):
-            gap = min(widest, 2 ** (max(len(signed) // FEWEST_SIGNATURES, 1).bit_length() - 1))
+            gap = min(widest, 2 ** (max(len(signed) // FEWEST_SAMPLES, 1).bit_length() - 1))
             rows.append((*piece, gap))
-            kept.append(signed[::gap].copy())
+            cut_follows = np.logical_or.reduceat(cuts(signed), np.arange(0, len(signed), gap))
+            kept.append(np.column_stack([signed[::gap], cut_follows]))
         return cls(frozenset(), np.array(rows, PIECE), np.concatenate(kept))._in_order()
 
     def __or__(self, other: "Seen") -> "Seen":
         pieces = np.concatenate([self.pieces, other.pieces])
-        signatures = np.concatenate([self.signatures, other.signatures])
-        return Seen(self.names | other.names, pieces, signatures)._in_order()
+        samples = np.concatenate([self.samples, other.samples])
+        return Seen(self.names | other.names, pieces, samples)._in_order()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Seen) and self.digest == other.digest
@@ -55,12 +59,12 @@ class Seen:
 
     @functools.cached_property
     def digest(self) -> str:
-        # The signatures follow from the pieces, but their rounding can differ between machines.
+        # The samples follow from the pieces, but their rounding can differ between machines.
         return files.digest([sorted(self.names), hashlib.sha256(self.pieces.tobytes()).hexdigest()])
 
     @functools.cached_property
     def bounds(self) -> Int[np.ndarray, " pieces+1"]:
-        """Piece i has the signatures from `bounds[i]` to `bounds[i + 1]`."""
+        """Piece i has the samples from `bounds[i]` to `bounds[i + 1]`."""
         return np.cumsum(np.r_[0, -(-self.pieces["length"] // self.pieces["gap"])])
 
     def save(self, path: Path) -> None:
@@ -70,7 +74,7 @@ class Seen:
                 format_version=FORMAT_VERSION,
                 names=np.array(sorted(self.names), str),
                 pieces=self.pieces,
-                signatures=self.signatures,
+                samples=self.samples,
             )
 
     @classmethod
@@ -83,7 +87,7 @@ class Seen:
                     f"{path} was written by a newer cct_jax; upgrade",
                 )
                 names = frozenset(arrays["names"].tolist())
-                return cls(names, arrays["pieces"], arrays["signatures"])
+                return cls(names, arrays["pieces"], arrays["samples"])
         except InputError:
             raise
         except (ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:
@@ -97,4 +101,4 @@ class Seen:
         counts = np.diff(self.bounds)[chosen]
         shifts = self.bounds[chosen] - (np.cumsum(counts) - counts)
         rows = np.repeat(shifts, counts) + np.arange(counts.sum())
-        return Seen(self.names, pieces, self.signatures[rows])
+        return Seen(self.names, pieces, self.samples[rows])
