@@ -3,9 +3,15 @@
 import numpy as np
 from jaxtyping import Int, Shaped
 
+from cct_jax.errors import InputError
+
 ACTIONS = ("none", "forward", "left", "right")
 NONE, FORWARD, LEFT, RIGHT = range(len(ACTIONS))
 UNKNOWN = -1
+
+
+class UnusableActionsError(InputError):
+    """A clip's actions cannot be given as ids. Its frames can still be trained on."""
 
 
 def actions_into(

@@ -13,14 +13,15 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordWriter
-from jaxtyping import Int
+from jaxtyping import Int, Shaped
 from tensorflow_datasets.proto import tf_example_pb2
 from tqdm import tqdm
 
 from cct_jax.data import store
-from cct_jax.data.actions import UNKNOWN
+from cct_jax.data.actions import UNKNOWN, UnusableActionsError, action_problem, refusal
+from cct_jax.data.recording import Recording
 from cct_jax.data.threads import map_ahead, usable_cores
-from cct_jax.data.videos import Frame
+from cct_jax.data.videos import Break, Frame
 from cct_jax.errors import InputError, require
 from cct_jax.files import write_json
 
@@ -33,8 +34,8 @@ class SourceClip(NamedTuple):
 
     name: str
     split: str  # "train" or "test"
-    frames: Callable[[int], Iterable[Frame]]  # at a resolution
-    actions: Callable[[], Int[np.ndarray, " time"]] | None = None  # into each frame
+    frames: Callable[[int], Iterable[Frame | Break]]  # at a resolution
+    actions: Callable[[], Shaped[np.ndarray, "time ..."]] | None = None  # into each frame
 
 
 Source = Callable[[Path], Generator[SourceClip, None, None]]  # is given a scratch folder
@@ -44,7 +45,15 @@ class _Encoded(NamedTuple):
     clip: SourceClip
     digest: str
     actions: Int[np.ndarray, " time"]
+    action_problem: str
+    breaks: list[int]
+    faults: list[str]
     records: Iterator[bytes]
+
+
+class _Skipped(NamedTuple):
+    split: str
+    cause: str
 
 
 class CctClips(tfds.core.dataset_builder.FileReaderBuilder):
@@ -75,7 +84,8 @@ class CctClips(tfds.core.dataset_builder.FileReaderBuilder):
     def _download_and_prepare(self, dl_manager: Any, download_config: Any = None) -> None:
         folder = Path(self.data_dir)
         writers = {split: _ShardWriter(folder, split) for split in ("train", "test")}
-        recordings, skipped, has_actions = [], [], False
+        recordings, skipped, faults, has_actions, problem = [], [], [], False, ""
+        lost_sides = set()
         with contextlib.ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
             actions = stack.enter_context((folder / store.ACTIONS_FILE).open("wb"))
@@ -83,16 +93,19 @@ class CctClips(tfds.core.dataset_builder.FileReaderBuilder):
             results = map_ahead(lambda clip: self._try_encode(clip, scratch), clips, usable_cores())
             stack.callback(results.close)
             for result in tqdm(results, "preparing", unit=" clips", disable=None):
-                if isinstance(result, str):
-                    skipped.append(result)
+                if isinstance(result, _Skipped):
+                    skipped.append(result.cause)
+                    lost_sides.add(result.split)
                     continue
                 require_free_disk(folder, len(result.actions) * self._resolution**2 * 3)
                 clip, writer = result.clip, writers[result.clip.split]
-                place = (writer.count, actions.tell(), len(result.actions))
-                recordings.append(store.Recording(clip.name, clip.split, result.digest, *place))
+                place = (writer.count, actions.tell(), len(result.actions), 0, result.breaks)
+                recordings.append(Recording(clip.name, clip.split, result.digest, *place))
                 actions.write(result.actions.tobytes())
                 writer.write(result.records)
                 has_actions |= clip.actions is not None
+                problem = problem or result.action_problem
+                faults += result.faults
         require(recordings, f"no readable clip was found{summarise(skipped)}")
 
         splits = [writer.finish(self.name) for writer in writers.values() if writer.count]
@@ -102,9 +115,13 @@ class CctClips(tfds.core.dataset_builder.FileReaderBuilder):
             "resolution": self._resolution,
             "has_actions": has_actions,
             "shards": {split.name: split.filenames for split in splits},
+            "action_problem": problem,
             "skipped": skipped,
+            "lost_sides": sorted(side for side in lost_sides if not writers[side].count),
+            "faults": faults,
             "clips": recordings,
         }
+        index["checksum"] = store.checksum(index, np.fromfile(folder / store.ACTIONS_FILE, np.int8))
         write_json(folder / store.INDEX_FILE, index)
 
     def _log_download_bytes(self) -> None:
@@ -112,28 +129,33 @@ class CctClips(tfds.core.dataset_builder.FileReaderBuilder):
 
     _log_download_done = _log_download_bytes
 
-    def _try_encode(self, clip: SourceClip, scratch: Path) -> _Encoded | str:
+    def _try_encode(self, clip: SourceClip, scratch: Path) -> _Encoded | _Skipped:
         spool = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch))  # noqa: SIM115
         try:
             return _encode(clip, self._resolution, spool)
         except InputError as error:
             spool.close()
-            return str(error)
+            return _Skipped(clip.split, str(error))
 
 
 def _encode(clip: SourceClip, resolution: int, spool: IO[bytes]) -> _Encoded:
-    known = clip.actions() if clip.actions else None
-    frames, checksum, length = iter(clip.frames(resolution)), hashlib.sha256(), 0
+    known, problem = _actions(clip)
+    breaks: dict[int, Break] = {}
+    frames, checksum, length = _frames(clip, resolution, breaks), hashlib.sha256(), 0
     while block := list(itertools.islice(frames, store.BLOCK_FRAMES)):
         for parity in range(min(2, len(block))):
             pixels = np.stack(block[parity::2]).tobytes()
             checksum.update(pixels)
             pickle.dump((range(length + parity, length + len(block), 2), pixels), spool)
         length += len(block)
-    require(length, f"{clip.name} holds no frames")
-    actions = np.full(length, UNKNOWN, np.int8) if known is None else known.astype(np.int8)
+    faults = [found.cause for found in breaks.values() if found.is_fault]
+    require(length, faults[0] if faults else f"{clip.name} holds no frames")
+    actions = np.full(length, UNKNOWN, np.int8) if known is None else known
     require(len(actions) == length, f"{clip.name} has {length} frames but {len(actions)} actions")
-    checksum.update(actions.tobytes())
+    inner_breaks = [at for at in breaks if 0 < at < length]
+    checksum.update(actions.tobytes() + np.array(inner_breaks, "<i8").tobytes())
+    if problem:
+        actions = np.full(length, UNKNOWN, np.int8)
 
     def records() -> Iterator[bytes]:
         with spool:
@@ -149,7 +171,32 @@ def _encode(clip: SourceClip, resolution: int, spool: IO[bytes]) -> _Encoded:
                 feature["video"].bytes_list.value.append(pixels)
                 yield example.SerializeToString()
 
-    return _Encoded(clip, checksum.hexdigest()[:24], actions, records())
+    digest = checksum.hexdigest()[:24]
+    return _Encoded(clip, digest, actions, problem, inner_breaks, faults, records())
+
+
+def _frames(clip: SourceClip, resolution: int, breaks: dict[int, Break]) -> Iterator[Frame]:
+    """Notes the first break before each frame in `breaks`, by that frame's number."""
+    count = 0
+    for item in clip.frames(resolution):
+        if isinstance(item, Break):
+            breaks.setdefault(count, item)
+        else:
+            count += 1
+            yield item
+
+
+def _actions(clip: SourceClip) -> tuple[Int[np.ndarray, " time"] | None, str]:
+    """A byte for each frame, and why those bytes are not the clip's actions, if they are not."""
+    try:
+        known = clip.actions() if clip.actions else None
+    except UnusableActionsError as error:
+        return None, refusal(str(error))
+    if known is None:
+        return None, ""
+    if known.ndim != 1 or known.dtype.kind not in "biuf":
+        return None, refusal(f"the actions of {clip.name} are {known.dtype} of shape {known.shape}")
+    return np.nan_to_num(known).astype(np.int8), action_problem(known, clip.name)
 
 
 class _ShardWriter:

@@ -15,6 +15,8 @@ class DataConfig:
     context: int = 4
     max_clips: int = 0  # prepare only the first clips of each split; 0 is all
     held_out_fraction: float = 0.1  # for sources without a held-out split of their own
+    held_out: str = ""  # folders or files, with commas between, or by_hash; "" reads the layout
+    pixel_range: str = ""  # of float arrays, such as -1..1; "" judges it from their values
     video_key: str = ""  # which feature, if a TFDS dataset has several videos
     memory_gb: float = 1.0  # training frames that fit in this are decoded once and kept
 
@@ -31,3 +33,7 @@ class DataConfig:
             f"data.context ({self.context}) must be less than data.window ({self.window}), "
             "or a window has no frame left to generate",
         )
+
+    def require_unset(self, *names: str, source: str) -> None:
+        for name in names:
+            require(not getattr(self, name), f"data.{name} does not apply to {source}")

@@ -13,6 +13,7 @@ from cct_jax.data.signatures import COARSE, FINE, LOOK, Levels
 
 # In grey levels.
 LEAST_MOTION = 0.05
+CLEAR_MOTION = 8
 CODEC_NOISE = 1.3
 PATTERN_SHIFT = 2
 COLOUR_SHIFT = 8
@@ -20,8 +21,11 @@ COLOUR_SHIFT = 8
 COARSE_ERROR, FINE_ERROR, FAINT_ERROR = 0.15, 0.22, 0.42
 
 
-def unlikeness(theirs: Levels, ours: Levels) -> float:
-    """0 for equal runs, up to 1 for what re-encoding or resizing explains, and more for others."""
+def unlikeness(theirs: Levels, ours: Levels, is_doubtful: bool) -> float:
+    """0 for equal runs, up to 1 for what re-encoding or resizing explains, and more for others.
+
+    A doubtful alignment is one that chance offers many of, and there slight motion proves less.
+    """
     difference = theirs - ours
     shifts, errors, motions = difference.mean(0) ** 2, difference.var(0), theirs.var(0)
     motion, error = _size(motions, COARSE), _size(errors, COARSE)
@@ -36,10 +40,11 @@ def unlikeness(theirs: Levels, ours: Levels) -> float:
     allowed = COARSE_ERROR * motion
     if fine_motion < motion / 3:  # a broad, faint picture is noisier for its motion
         allowed = max(allowed, min(FAINT_ERROR * motion, CODEC_NOISE))
+    score = error / allowed
     # Resizing keeps only the coarse terms, and a codec keeps a small thing's fine ones better.
     if error <= motion and fine_motion >= LEAST_MOTION:
-        return min(error / allowed, fine_error / (FINE_ERROR * fine_motion))
-    return error / allowed
+        score = min(score, fine_error / (FINE_ERROR * fine_motion))
+    return score * max(1, CLEAR_MOTION / motion) if is_doubtful else score
 
 
 def _size(squares: Float[np.ndarray, " terms"], terms: slice) -> float:

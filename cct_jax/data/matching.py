@@ -16,6 +16,7 @@ from cct_jax.data.likeness import LEAST_MOTION, unlikeness
 from cct_jax.data.seen import Seen
 from cct_jax.data.signatures import COARSE, LOOK, Signatures, cuts, in_levels
 
+MATCHER_VERSION = 1  # raise it whenever the same footage would give other matches
 SPEEDS = (1, 2, 0.5)  # a copy may also have twice or half the frame rate
 KEY_SAMPLES = 4
 KEY_WIDTH = 12
@@ -55,7 +56,10 @@ class Matcher:
             rows, keys = _keys(seen.samples, firsts[gaps == gap], 1)
             # A tree is slow on many equal points, and footage that repeats needs only one.
             _, distinct = np.unique(keys.view(f"V{keys.itemsize * KEY_WIDTH}"), return_index=True)
-            self._trees[gap] = KDTree(keys[distinct], 32, balanced_tree=False), rows[distinct]
+            self._trees[gap] = (
+                KDTree(keys[distinct], leafsize=32, balanced_tree=False),
+                rows[distinct],
+            )
 
     def find(self, signatures: Signatures, own_digest: str = "") -> list[Match]:
         """Pieces of the clip itself are passed over: its end may well repeat its beginning."""
@@ -77,13 +81,20 @@ class Matcher:
             for step in [int(gap * speed) for speed in SPEEDS if gap * speed >= 1]:
                 firsts = np.arange(len(signatures) - (KEY_SAMPLES - 1) * step)
                 frames, keys = _keys(signatures, firsts, step)
-                distances, nearest = tree.query(keys, NEIGHBOURS, 2, 2, KEY_RADIUS)
+                distances, nearest = tree.query(
+                    keys, NEIGHBOURS, eps=2, distance_upper_bound=KEY_RADIUS
+                )
                 query, rank = np.nonzero(np.isfinite(distances))
                 found = rows[nearest[query, rank]]
                 pieces = self._owners[found]
                 samples = found - self._seen.bounds[pieces]
                 weights = 1 / (distances[query, rank] + 0.02) ** 2
-                columns = pieces, np.full_like(pieces, step), frames[query] - samples * step, samples
+                columns = (
+                    pieces,
+                    np.full_like(pieces, step),
+                    frames[query] - samples * step,
+                    samples,
+                )
                 other = self._seen.pieces["digest"][pieces] != own_digest.encode()
                 yield from zip(*(c[other].tolist() for c in (*columns, weights)), strict=True)
 
@@ -122,7 +133,8 @@ class Matcher:
             bounded = (opens and closes) or stop - start >= LONG_RUN
             long_enough = stop - start >= min(SHORTEST_RUN, frames, its_frames)
             match = Match(digest.decode(), int(start), int(stop))
-            score = unlikeness(theirs[first:end], ours[first:end])
+            is_doubtful = step != gap or (stop - start < SHORTEST_RUN and frames != its_frames)
+            score = unlikeness(theirs[first:end], ours[first:end], is_doubtful)
             yield _Run(match, score, bool(bounded and long_enough))
 
 

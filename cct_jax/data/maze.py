@@ -100,7 +100,7 @@ def open_maze(config: DataConfig) -> Dataset:
         f"data.path is {config.path!r}, but data.name is 'maze', which reads no files; "
         "set data.name=folder to use your own videos",
     )
-    require(not config.max_clips, "data.max_clips does not apply to the endless maze")
+    config.require_unset("max_clips", "held_out", "pixel_range", source="the endless maze")
     return MazeDataset(
         train=MazeClips(TRAIN_SEEDS, config.resolution),
         held_out=MazeClips(HELD_OUT_SEEDS, config.resolution),

@@ -1,27 +1,118 @@
-"""Which frames of stored recordings a model has seen."""
+"""Which frames of stored recordings a model has seen.
 
-from collections.abc import Sequence
+Signatures and matches are derived from the store when first needed, and kept beside it.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
+from array_record.python.array_record_module import ArrayRecordWriter
+from filelock import FileLock
+from tqdm import tqdm
 
-from cct_jax.data.seen import Seen
-from cct_jax.data.signatures import sign
-from cct_jax.data.store import Recording, Store, StoredClips
+from cct_jax.data.derived import remembered
+from cct_jax.data.matching import MATCHER_VERSION, Match, Matcher, runs_of
+from cct_jax.data.recording import Recording
+from cct_jax.data.seen import FORMAT_VERSION, Seen
+from cct_jax.data.signatures import TERMS, Signatures, sign
+from cct_jax.data.store import Store, open_records
+from cct_jax.data.threads import map_ahead, usable_cores
+from cct_jax.files import atomic_path, digest
+
+Matches = list[list[Match]]  # for each recording, in frames from its own start
 
 
 def seen_in(store: Store, recordings: Sequence[Recording]) -> Seen:
-    clips = StoredClips(store, recordings)
-    videos = (clips.read(np.array([[i, 0]]), n, 1).video[0] for i, n in enumerate(clips.lengths))
-    return Seen.of([recording.piece for recording in recordings], map(sign, videos))
+    return Seen.of([recording.piece for recording in recordings], _signatures(store, recordings))
 
 
-def unseen_pieces(store: Store, recordings: Sequence[Recording], seen: Seen) -> list[Recording]:
-    found = []
+def find_among(
+    store: Store, recordings: Sequence[Recording], others: Sequence[Recording]
+) -> Matches:
+    """Where `recordings` hold the same footage as `others` of the same store."""
+    name = digest([other.piece for other in others])
+    return _find(store, recordings, name, lambda: seen_in(store, others))
+
+
+def find_seen(store: Store, recordings: Sequence[Recording], seen: Seen) -> Matches:
+    return _find(store, recordings, seen.digest, lambda: seen)
+
+
+def without(recordings: Sequence[Recording], matches: Matches) -> list[Recording]:
+    """The parts of `recordings` that no match covers."""
+    parts = []
+    for recording, found in zip(recordings, matches, strict=True):
+        unseen = np.ones(recording.length, bool)
+        for match in found:
+            unseen[match.start : match.stop] = False
+        parts += [recording.part(start, stop) for start, stop in runs_of(unseen)]
+    return parts
+
+
+def _find(
+    store: Store, recordings: Sequence[Recording], name: str, get_seen: Callable[[], Seen]
+) -> Matches:
+    def search() -> Matches:
+        seen = get_seen()
+        matcher, ranges = Matcher(seen), defaultdict(list)
+        for clip, start, length, _ in seen.pieces.tolist():
+            ranges[clip.decode()].append((start, start + length))
+
+        def find(item: tuple[Recording, Signatures]) -> list[Match]:
+            (clip, first, length), signatures = item[0].piece, item[1]
+            # Frames of the very same clip are known exactly, whatever they show.
+            same = [Match(clip, max(a - first, 0), min(b - first, length)) for a, b in ranges[clip]]
+            return [m for m in same if m.start < m.stop] + matcher.find(signatures, clip)
+
+        items = zip(recordings, _signatures(store, recordings), strict=True)
+        found = map_ahead(find, items, usable_cores())
+        return list(_progress(found, "looking for copies", len(recordings)))
+
+    if not recordings:
+        return []
+    key = digest([MATCHER_VERSION, name, [recording.piece for recording in recordings]])
+    found = remembered(store.derived / f"matches-{key}.json", search)
+    return [[Match(*row) for row in rows] for rows in found]
+
+
+def _signatures(store: Store, recordings: Sequence[Recording]) -> Iterator[Signatures]:
+    """From a file with one record for each stored clip."""
+    numbers = {recording.digest: number for number, recording in enumerate(store.recordings)}
+    key = digest([FORMAT_VERSION, [recording.digest for recording in store.recordings]])
+    path = store.derived / f"signatures-{key}.array_record"
+    reader = open_records(path)
+
+    @functools.lru_cache(1)  # A clip's stretches come one after another.
+    def read(number: int) -> Signatures:
+        nonlocal reader
+        try:
+            (record,) = reader.read([number])
+        except (RuntimeError, IndexError):
+            with FileLock(path.with_suffix(".lock")):
+                try:
+                    (record,) = (reader := open_records(path)).read([number])
+                except (RuntimeError, IndexError):
+                    _write_signatures(store, path)
+                    (record,) = (reader := open_records(path)).read([number])
+        return np.frombuffer(record, "<i2").reshape(-1, len(TERMS))
+
     for recording in recordings:
-        unseen = np.ones(recording.start + recording.length, bool)
-        unseen[: recording.start] = False
-        for _, start, length, _ in seen.pieces[seen.pieces["digest"] == recording.digest.encode()]:
-            unseen[start : start + length] = False
-        edges = np.flatnonzero(np.diff(np.r_[False, unseen, False])).reshape(-1, 2).tolist()
-        found += [recording._replace(start=start, length=stop - start) for start, stop in edges]
-    return found
+        yield read(numbers[recording.digest])[recording.start : recording.start + recording.length]
+
+
+def _write_signatures(store: Store, path: Path) -> None:
+    def sign_clip(clip: Recording) -> bytes:
+        return b"".join(sign(block).astype("<i2").tobytes() for block in store.blocks(clip))
+
+    records = map_ahead(sign_clip, store.recordings, usable_cores())
+    with atomic_path(path) as scratch:
+        writer = ArrayRecordWriter(str(scratch), "group_size:1,uncompressed")
+        for record in _progress(records, "signing", len(store.recordings)):
+            writer.write(record)
+        writer.close()
+
+
+_progress = functools.partial(tqdm, unit=" clips", disable=None, delay=1)

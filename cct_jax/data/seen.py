@@ -51,6 +51,12 @@ class Seen:
         samples = np.concatenate([self.samples, other.samples])
         return Seen(self.names | other.names, pieces, samples)._in_order()
 
+    def apart_from(self, pieces: Iterable[tuple[str, int, int]]) -> "Seen":
+        """Without these pieces, each given as (digest, start, length)."""
+        dropped = {(digest.encode(), start, length) for digest, start, length in pieces}
+        kept = np.array([row[:3] not in dropped for row in self.pieces.tolist()], bool)
+        return Seen(self.names, self.pieces[kept], self.samples[kept.repeat(np.diff(self.bounds))])
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Seen) and self.digest == other.digest
 

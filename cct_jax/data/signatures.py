@@ -70,5 +70,7 @@ def _projections(
     downs = sorted({down for _, down, _ in TERMS})
     rest = np.zeros((len(downs), size, 3, len(TERMS)), np.float32)
     for term, (channel, down, across) in enumerate(TERMS):
-        rest[downs.index(down), ..., term] = UNITS_PER_LEVEL * np.outer(wave(across), YCBCR[channel])
+        rest[downs.index(down), ..., term] = UNITS_PER_LEVEL * np.outer(
+            wave(across), YCBCR[channel]
+        )
     return np.array([wave(down) for down in downs], np.float32), rest.reshape(-1, len(TERMS))

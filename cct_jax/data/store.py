@@ -5,9 +5,15 @@ frames and its odd frames. A window then decodes little more than the frames it 
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+import os
+import shutil
+import tempfile
+import weakref
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
@@ -17,7 +23,8 @@ from tensorflow_datasets.proto import tf_example_pb2
 from cct_jax.data.actions import action_problem, actions_into
 from cct_jax.data.clips import Batch, Starts, span
 from cct_jax.data.placement import place_clips
-from cct_jax.errors import InputError
+from cct_jax.data.recording import Recording
+from cct_jax.errors import InputError, require
 from cct_jax.files import digest, read_json
 
 FORMAT_VERSION = 1
@@ -27,56 +34,104 @@ INDEX_FILE = "clips.json"
 ACTIONS_FILE = "actions.int8"  # one per frame; a window also needs those of the frames it skips
 
 
-class Recording(NamedTuple):
-    """A stored clip, or `length` of its frames from `start` on."""
+class DamagedStoreError(InputError):
+    def __init__(self, folder: Path, cause: object) -> None:
+        super().__init__(f"the prepared data in {folder} is damaged ({cause})")
 
-    name: str
-    split: str  # "test" if the source holds it out, and otherwise "train"
-    digest: str  # of its pixels and actions
-    first_record: int
-    first_action: int
-    length: int
-    start: int = 0
 
-    @property
-    def piece(self) -> tuple[str, int, int]:
-        """What it holds, wherever it is stored."""
-        return self.digest, self.start, self.length
+def open_records(path: Path) -> ArrayRecordReader:
+    return ArrayRecordReader(str(path), "readahead_buffer_size:0,max_parallelism:0")
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
-        index = read_json(folder / INDEX_FILE)
-        self.folder = folder
+    """`retry` repeats a read that met damage, after a repair. Derived files go in `beside`."""
+
+    def __init__(
+        self,
+        folder: Path,
+        beside: Path | None = None,
+        retry: Callable[[Callable[[], Any]], Any] = lambda read: read(),
+    ) -> None:
+        self.folder, self._beside, self._retry = folder, beside, retry
+        try:
+            self._load(read_json(folder / INDEX_FILE))
+        except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
+            raise DamagedStoreError(folder, error) from error
+
+    def _load(self, index: dict[str, Any]) -> None:
         self.resolution: int = index["resolution"]
         self.has_actions: bool = index["has_actions"]
         self.skipped: list[str] = index["skipped"]
+        self.faults: list[str] = index.get("faults", [])
+        self.lost_sides: list[str] = index.get("lost_sides", [])  # whose every clip was skipped
+        self._action_problem: str = index.get("action_problem", "")
         self.recordings = [Recording(*row) for row in index["clips"]]
-        self.actions = np.asarray(np.memmap(folder / ACTIONS_FILE, np.int8, "r"))
+        self.actions = np.asarray(np.memmap(self.folder / ACTIONS_FILE, np.int8, "r"))
+        require(
+            len(self.actions) == sum(recording.length for recording in self.recordings)
+            and ("checksum" not in index or index["checksum"] == checksum(index, self.actions)),
+            f"{ACTIONS_FILE} and {INDEX_FILE} are not as they were written",
+        )
         self._shards = {
-            split: [
-                ArrayRecordReader(str(folder / name), "readahead_buffer_size:0,max_parallelism:0")
-                for name in names
-            ]
+            split: [open_records(self.folder / name) for name in names]
             for split, names in index["shards"].items()
         }
+        shards = itertools.chain(*self._shards.values())
+        require(all(shard.ok() for shard in shards), "a file of frames is missing or cut short")
+
+    @functools.cached_property
+    def derived(self) -> Path:
+        """A folder for what is computed from the frames, temporary if the cache is read-only."""
+        if self._beside and os.access(self._beside, os.W_OK):
+            return self._beside
+        folder = tempfile.mkdtemp(prefix="cct-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
 
     def action_problem(self) -> str:
-        return action_problem(np.array([self.actions.min(), self.actions.max()]), "this dataset")
+        extremes = np.array([self.actions.min(), self.actions.max()])
+        return self._action_problem or action_problem(extremes, "this dataset")
+
+    def blocks(self, clip: Recording) -> Iterator[UInt8[np.ndarray, "time height width 3"]]:
+        """A whole stored clip, in order."""
+        for block, first in enumerate(range(0, clip.length, BLOCK_FRAMES)):
+            count = min(BLOCK_FRAMES, clip.length - first)
+            video = np.empty((count, self.resolution, self.resolution, 3), np.uint8)
+            for parity in range(min(2, count)):
+                number = clip.first_record + 2 * block + parity
+                video[parity::2] = self.read_record(clip.split, number)
+            yield video
 
     def read_record(self, split: str, number: int) -> UInt8[np.ndarray, "time height width 3"]:
-        shard, position = divmod(number, RECORDS_PER_SHARD)
         try:
-            (record,) = self._shards[split][shard].read([position])
-        except (RuntimeError, IndexError) as error:
-            raise InputError(
-                f"the prepared data in {self.folder} is damaged ({error}); "
-                "delete that folder to prepare it again"
-            ) from error
+            record = self._read(split, number)
+        except DamagedStoreError:
+            record = self._retry(lambda: self._reopened()._read(split, number))
         (pixels,) = (
             tf_example_pb2.Example.FromString(record).features.feature["video"].bytes_list.value
         )
         return np.frombuffer(pixels, np.uint8).reshape(-1, self.resolution, self.resolution, 3)
+
+    def _read(self, split: str, number: int) -> bytes:
+        shard, position = divmod(number, RECORDS_PER_SHARD)
+        try:
+            return self._shards[split][shard].read([position])[0]
+        except (RuntimeError, IndexError) as error:
+            raise DamagedStoreError(self.folder, error) from error
+
+    def _reopened(self) -> "Store":
+        fresh = Store(self.folder)
+        require(
+            [clip[:6] for clip in fresh.recordings] == [clip[:6] for clip in self.recordings],
+            f"{self.folder} was prepared again while in use, and now holds other clips; run again",
+        )
+        self._shards = fresh._shards
+        return self
+
+
+def checksum(index: dict[str, Any], actions: Int[np.ndarray, " frames"]) -> str:
+    """Of what ArrayRecord's own checksums do not cover."""
+    return digest([index["resolution"], index["has_actions"], index["clips"], zlib.crc32(actions)])
 
 
 class StoredClips:

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from cct_jax.data.clips import Dataset, Starts, span
-from cct_jax.data.overlap import seen_in, unseen_pieces
+from cct_jax.data.overlap import find_seen, seen_in, without
 from cct_jax.data.seen import Seen
 from cct_jax.data.store import StoredClips
 from cct_jax.errors import require
@@ -19,8 +19,12 @@ class StoredDataset(Dataset):
         return seen_in(self.train.store, self.train.recordings)
 
     def unseen_by(self, seen: Seen) -> "StoredDataset":
-        store = self.held_out.store
-        held_out = StoredClips(store, unseen_pieces(store, self.held_out.recordings, seen))
+        # Opening the dataset has already left out what its own training side covers.
+        seen = seen.apart_from(recording.piece for recording in self.train.recordings)
+        if not len(seen.pieces):
+            return self
+        store, recordings = self.held_out.store, self.held_out.recordings
+        held_out = StoredClips(store, without(recordings, find_seen(store, recordings, seen)))
         lost = int(self.held_out.lengths.sum() - held_out.lengths.sum())
         return dataclasses.replace(self, held_out=held_out, left_out=self.left_out + lost)
 

@@ -7,7 +7,7 @@ import logging
 import math
 import re
 from collections import Counter, deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 
@@ -16,14 +16,15 @@ from filelock import FileLock
 from jaxtyping import Int
 
 from cct_jax.data import download
-from cct_jax.data.actions import FORWARD, LEFT, NONE, RIGHT, UNKNOWN
+from cct_jax.data.actions import FORWARD, LEFT, NONE, RIGHT, UNKNOWN, UnusableActionsError
 from cct_jax.data.array_files import read_member
 from cct_jax.data.builder import SourceClip, require_free_disk
 from cct_jax.data.clips import Dataset
 from cct_jax.data.config import DataConfig
-from cct_jax.data.folder import first_of_each_split
-from cct_jax.data.prepare import open_prepared, prepared_stamp, stamp_files
-from cct_jax.data.splits import SPLIT_NAMES, named_split
+from cct_jax.data.folder import choose_clips
+from cct_jax.data.layout import PLAIN_NAMES, TRAIN, folder_side
+from cct_jax.data.prepare import Stamp, open_prepared, prepared_stamp
+from cct_jax.data.stamps import content_stamp, file_states
 from cct_jax.data.tar_stream import tar_files
 from cct_jax.data.videos import READ_ERRORS, Frame, find_clips, is_hidden, stream_clip
 from cct_jax.errors import InputError, require
@@ -54,27 +55,62 @@ MINECRAFT = Teco(  # decoded video may barely compress, so its stored size is th
 
 
 def open_teco(teco: Teco, config: DataConfig) -> Dataset:
+    config.require_unset("pixel_range", source=teco.name)
     if not config.path or re.match("https?://", config.path):
+        config.require_unset("held_out", source="a tar")
         origin = config.path.rstrip("/") or download.ARCHIVE
-        return open_prepared(config, origin, "download", functools.partial(_remote, teco, config))
+        remote = functools.partial(_remote, teco, config)
+        return open_prepared(config, origin, lambda home: "download", remote)
 
     root = Path(config.path).expanduser().resolve()
     if parts := _local_parts(teco, root):
-        stamp, source = stamp_files(parts), functools.partial(_local, teco, config, parts)
+        config.require_unset("held_out", source="a tar")
+        stamp, source = _stamp(parts, [], parts), functools.partial(_local, teco, config, parts)
     elif videos := _unpacked_videos(teco, root):
-        stamp = stamp_files(sorted({*videos, *(path.with_suffix(".npz") for path in videos)}))
-        source = functools.partial(_unpacked, teco, config, root, videos)
-    elif earlier := prepared_stamp(config, str(root)):
-        log.warning("%s no longer holds the data; using what was prepared from it", root)
-        stamp, source = earlier, functools.partial(_local, teco, config, [])
+        sides = choose_clips(root, videos, config)
+        as_released = all(side == _plain_side(v.relative_to(root)) for v, side in sides.items())
+        once_stamped = _with_actions(videos) if as_released else []
+        stamp = _stamp(_with_actions(sides), list(sides.values()), once_stamped)
+        source = functools.partial(_unpacked, teco, root, sides, config)
     else:
         problem = f"holds neither {teco.name}.tar.partaa nor {teco.video_suffix} clips"
-        raise InputError(f"data.path {root} {problem if root.exists() else 'does not exist'}")
+        problem = f"data.path {root} {problem if root.exists() else 'does not exist'}"
+        earlier = prepared_stamp(config, str(root))
+        if earlier is None:
+            raise InputError(problem)
+        log.warning("%s no longer holds the data; using what was prepared from it", root)
+        stamp, source = (lambda home: earlier), functools.partial(_out_of_reach, problem)
     return open_prepared(config, str(root), stamp, source)
 
 
 open_dmlab = functools.partial(open_teco, DMLAB)
 open_minecraft = functools.partial(open_teco, MINECRAFT)
+
+
+def _stamp(files: list[Path], sides: list[str], once_stamped: list[Path]) -> Stamp:
+    """Release 0.1 named a store by the states of `once_stamped`. Such a store is taken over."""
+
+    def stamp(home: Path) -> str:
+        states = file_states(files)
+        name = digest([sides, content_stamp(states, home)])
+        if (
+            not (home / name).exists()
+            and (old := home / digest(file_states(once_stamped))).exists()
+        ):
+            with contextlib.suppress(OSError):  # The cache is read-only, or another process won.
+                old.rename(home / name)
+            return old.name if old.exists() else name
+        return name
+
+    return stamp
+
+
+def _with_actions(videos: Iterable[Path]) -> list[Path]:
+    return sorted({path for video in videos for path in (video, video.with_suffix(".npz"))})
+
+
+def _out_of_reach(problem: str, scratch: Path) -> Clips:
+    raise InputError(problem)
 
 
 def _remote(teco: Teco, config: DataConfig, scratch: Path) -> Clips:
@@ -109,16 +145,13 @@ def _local(teco: Teco, config: DataConfig, parts: list[Path], scratch: Path) -> 
 
 
 def _unpacked(
-    teco: Teco, config: DataConfig, root: Path, videos: list[Path], scratch: Path
+    teco: Teco, root: Path, sides: dict[Path, str], config: DataConfig, scratch: Path
 ) -> Clips:
-    _check_disk(teco, config, scratch, len(videos) * teco.source_bytes)
-
-    def clip(video: Path) -> SourceClip:
-        name, split = _identify(video.relative_to(root))
+    _check_disk(teco, config, scratch, len(sides) * teco.source_bytes)
+    for video, side in sides.items():
+        name = _name(video.relative_to(root), side)
         actions = functools.partial(_actions, teco, video.with_suffix(".npz"), name)
-        return SourceClip(name, split, functools.partial(stream_clip, video), actions)
-
-    yield from first_of_each_split(map(clip, videos), config.max_clips)
+        yield SourceClip(name, side, functools.partial(stream_clip, video), actions)
 
 
 def _tar_clips(
@@ -130,13 +163,14 @@ def _tar_clips(
     seen: Counter[str] = Counter()
 
     def clip(key: PurePath) -> SourceClip:
-        name, split = _identify(key)
+        split = _side_in_tar(key)
+        name = _name(key, split)
         frames = functools.partial(_spooled_frames, videos.pop(key), name)
         npz = io.BytesIO(actions.pop(key, b""))
         return SourceClip(name, split, frames, functools.partial(_actions, teco, npz, name))
 
     for number, (path, content) in enumerate(files):
-        split = _identify(path)[1]
+        split = _side_in_tar(path)
         if is_hidden(path.name) or (limit and seen[split] >= limit):
             continue
         if path.suffix == teco.video_suffix:
@@ -170,19 +204,29 @@ def _actions(teco: Teco, npz: Path | io.BytesIO, name: str) -> Int[np.ndarray, "
             theirs = read_member(arrays, "actions")
     except (*READ_ERRORS, KeyError, TypeError) as error:
         raise InputError(f"the actions of {name} are missing or corrupt: {error}") from error
-    require(
-        theirs.ndim == 1 and theirs.size and np.isin(theirs, range(len(teco.actions))).all(),
-        f"the actions of {name} are not {teco.name}'s, a list of 0 to {len(teco.actions) - 1}",
-    )
+    if not (theirs.ndim == 1 and theirs.size and np.isin(theirs, range(len(teco.actions))).all()):
+        raise UnusableActionsError(
+            f"the actions of {name} are not {teco.name}'s, a list of 0 to {len(teco.actions) - 1}"
+        )
     ours = np.take(teco.actions, theirs.astype(int))
     return np.r_[UNKNOWN, ours[:-1] if teco.acts_after_frame else ours[1:]]
 
 
-def _identify(path: PurePath) -> tuple[str, str]:
-    """A clip's name and split, the same in the tar and in a tree under either naming."""
-    split = named_split(path.parts)
-    at = next((i for i, part in enumerate(path.parts) if part.lower() in SPLIT_NAMES), -1)
-    return "/".join([split, *path.parts[at + 1 :]]), split
+def _plain_side(path: PurePath) -> str:
+    return next((PLAIN_NAMES[p.lower()] for p in path.parts if p.lower() in PLAIN_NAMES), TRAIN)
+
+
+def _side_in_tar(path: PurePath) -> str:
+    """A stream shows no folder's neighbours, so only names that are clear by themselves count."""
+    if any(part.lower() in PLAIN_NAMES for part in path.parts):
+        return _plain_side(path)
+    return next(filter(None, map(folder_side, reversed(path.parent.parts))), TRAIN)
+
+
+def _name(path: PurePath, side: str) -> str:
+    """The same in the tar and in a tree under either naming."""
+    at = next((i for i, part in enumerate(path.parts) if part.lower() in PLAIN_NAMES), -1)
+    return "/".join([side, *path.parts[at + 1 :]])
 
 
 def _local_parts(teco: Teco, root: Path) -> list[Path]:

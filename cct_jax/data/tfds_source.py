@@ -3,13 +3,16 @@
 The metadata is read as JSON, because TFDS cannot load a `Video` feature without TensorFlow.
 """
 
+import contextlib
 import functools
 import io
 import itertools
+import logging
 import struct
 from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_data_source import ArrayRecordDataSource
 from google.protobuf.message import DecodeError
@@ -20,10 +23,13 @@ from cct_jax.data.builder import SourceClip
 from cct_jax.data.clips import Dataset
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import DATASETS
-from cct_jax.data.prepare import open_prepared, stamp_files
-from cct_jax.data.splits import SPLIT_NAMES, named_split
+from cct_jax.data.layout import TEST, TRAIN, UNUSED, assign_sides, named_sides
+from cct_jax.data.pixels import PixelRange, decide_range, extent, is_float, parse_range
+from cct_jax.data.prepare import open_prepared
+from cct_jax.data.stamps import content_stamp, file_states
 from cct_jax.data.videos import (
     READ_ERRORS,
+    READER_VERSION,
     Frame,
     as_uint8_video,
     fit_square,
@@ -31,9 +37,11 @@ from cct_jax.data.videos import (
     natural_key,
 )
 from cct_jax.errors import InputError, require, require_choice
-from cct_jax.files import read_json
+from cct_jax.files import digest, read_json
 
-Decoder = Callable[[bytes], Iterable[Frame]]
+log = logging.getLogger(__name__)
+
+Decoder = Callable[[bytes], np.ndarray | Iterator[Frame]]  # a tensor is left as it is stored
 
 
 def open_tfds(config: DataConfig) -> Dataset:
@@ -47,24 +55,57 @@ def open_tfds(config: DataConfig) -> Dataset:
     key = config.video_key or (next(iter(decoders)) if len(decoders) == 1 else "")
     require_choice("data.video_key", key, decoders)
 
-    files, splits = {}, info.get("splits", [])
-    for split in [split for split in splits if split["name"] in SPLIT_NAMES] or splits:
+    files, sides = {}, _sides([split["name"] for split in info.get("splits", [])], config, folder)
+    for split in [split for split in info.get("splits", []) if split["name"] in sides]:
         paths = files[split["name"]] = sorted(folder.glob(f"*-{split['name']}.{file_format}-*"))
         require(
             len(paths) == len(split["shardLengths"]),
             f"{folder} has {len(paths)} of the {len(split['shardLengths'])} {split['name']} shards",
         )
 
-    def source(scratch: Path) -> Generator[SourceClip, None, None]:
+    def records() -> Iterator[tuple[str, str, bytes]]:
         for split, paths in files.items():
-            records = itertools.chain.from_iterable(map(READERS[file_format], paths))
-            for number, record in enumerate(itertools.islice(records, config.max_clips or None)):
-                name = f"{split}/{number}"
-                frames = functools.partial(_frames, decoders[key], record, name)
-                yield SourceClip(name, named_split([split]), frames)
+            found = itertools.chain.from_iterable(map(READERS[file_format], paths))
+            for number, record in enumerate(itertools.islice(found, config.max_clips or None)):
+                yield f"{split}/{number}", sides[split], record
 
-    stamp = stamp_files(itertools.chain(*files.values()))
+    def source(scratch: Path) -> Generator[SourceClip, None, None]:
+        pixel_range = _float_range(decoders[key], records(), config)
+        if pixel_range:
+            log.info("reading floats as %s", pixel_range)
+        for name, side, record in records():
+            frames = functools.partial(_frames, decoders[key], record, name, pixel_range)
+            yield SourceClip(name, side, frames)
+
+    def stamp(home: Path) -> str:
+        contents = content_stamp(file_states(itertools.chain(*files.values())), home)
+        return digest([READER_VERSION, sides, contents])
+
     return open_prepared(config, f"{folder} ({key})", stamp, source)
+
+
+def _sides(splits: list[str], config: DataConfig, folder: Path) -> dict[str, str]:
+    """The splits to use. Beside a training and a held-out split, others are extras."""
+    named = named_sides([(split, "") for split in splits])
+    if not config.held_out and {TRAIN, TEST} <= set(named):
+        splits = [split for split, side in zip(splits, named, strict=True) if side]
+    sides = assign_sides([(split, "") for split in splits], config.held_out, folder)
+    return {split: side for split, side in zip(splits, sides, strict=True) if side != UNUSED}
+
+
+def _float_range(
+    decode: Decoder, records: Iterable[tuple[str, str, bytes]], config: DataConfig
+) -> PixelRange | None:
+    if config.pixel_range:
+        return parse_range(config.pixel_range, "data.pixel_range")
+    extents = {}
+    for name, _, record in records:
+        with contextlib.suppress(*READ_ERRORS, DecodeError):  # Preparing will name the clip.
+            video = decode(record)
+            if not (isinstance(video, np.ndarray) and is_float(video.dtype)):
+                break  # All records have one type.
+            extents[name] = extent(video, name)
+    return decide_range(extents, config.name, "data.pixel_range")
 
 
 def _find(config: DataConfig) -> Path:
@@ -102,20 +143,23 @@ def _video_features(spec: dict, key: str = "", depth: int = 0) -> Iterator[tuple
         yield key, functools.partial(_decode_tensor, key, tfds.features.FeaturesDict(features))
 
 
-def _decode_images(key: str, record: bytes) -> Iterable[Frame]:
+def _decode_images(key: str, record: bytes) -> Iterator[Frame]:
     images = tf_example_pb2.Example.FromString(record).features.feature[key].bytes_list.value
     return (image_pixels(Image.open(io.BytesIO(image))) for image in images)
 
 
-def _decode_tensor(
-    key: str, features: tfds.features.FeaturesDict, record: bytes
-) -> Iterable[Frame]:
-    return as_uint8_video(features.deserialize_example_np(record)[key], key)
+def _decode_tensor(key: str, features: tfds.features.FeaturesDict, record: bytes) -> np.ndarray:
+    return np.asarray(features.deserialize_example_np(record)[key])
 
 
-def _frames(decode: Decoder, record: bytes, name: str, resolution: int) -> Iterator[Frame]:
+def _frames(
+    decode: Decoder, record: bytes, name: str, pixel_range: PixelRange | None, resolution: int
+) -> Iterator[Frame]:
     try:
-        yield from (fit_square(frame, resolution) for frame in decode(record))
+        video = decode(record)
+        if isinstance(video, np.ndarray):
+            video = as_uint8_video(video, "its video", pixel_range)
+        yield from (fit_square(frame, resolution) for frame in video)
     except (*READ_ERRORS, DecodeError) as error:
         raise InputError(f"{name} cannot be read: {error}") from error
 

@@ -7,13 +7,22 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from cct_jax.data import builder, folder
+from cct_jax.data import builder, folder, stamps
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
 from cct_jax.data.videos import read_clip
 from cct_jax.data.windows import held_out_clips, train_batches
 from cct_jax.errors import InputError
-from tests.data.helpers import labelled, labels, save_images, save_npy, save_video, whole_clips
+from tests.data.helpers import (
+    labelled,
+    labels,
+    noise,
+    save_images,
+    save_npy,
+    save_video,
+    whole_clips,
+    write_files,
+)
 
 
 def open_folder(path, **changes):
@@ -29,6 +38,19 @@ def fill(path, numbers, frames=8):
     for number in numbers:
         save_npy(path / f"clip {number}.npy", labelled(number, frames))
     return path
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The clips that are decoded from now on."""
+    paths, stream = [], folder.stream_with_breaks
+
+    def counting(path, *args, **options):
+        paths.append(path)
+        return stream(path, *args, **options)
+
+    monkeypatch.setattr(folder, "stream_with_breaks", counting)
+    return paths
 
 
 def test_adding_files_moves_no_frame_and_none_is_on_both_sides(tmp_path):
@@ -103,17 +125,10 @@ def test_a_folder_without_usable_clips_is_an_error(tmp_path):
         open_folder(tmp_path)
 
 
-def test_an_interrupted_prepare_is_done_again_and_only_once(tmp_path, monkeypatch):
-    decoded, stream_clip = [], folder.stream_clip
-
-    def counting(path, resolution):
-        decoded.append(path)
-        return stream_clip(path, resolution)
-
+def test_an_interrupted_prepare_is_done_again_and_only_once(tmp_path, monkeypatch, decoded):
     def interrupt(*args):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(folder, "stream_clip", counting)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(builder, "write_json", interrupt)
         open_folder(fill(tmp_path, range(6)))
@@ -123,14 +138,95 @@ def test_an_interrupted_prepare_is_done_again_and_only_once(tmp_path, monkeypatc
     assert len(fingerprints) == 1 and len(decoded) == 6
 
 
-def test_a_damaged_store_is_an_error_and_not_wrong_pixels(tmp_path):
+def test_only_a_change_of_content_prepares_again(tmp_path, decoded, monkeypatch):
+    first = open_folder(fill(tmp_path, range(3))).fingerprint
+    (tmp_path / "clip 0.npy").chmod(0o400), os.utime(tmp_path / "clip 1.npy", (1, 1))
+    assert open_folder(tmp_path).fingerprint == first and len(decoded) == 3
+    monkeypatch.delattr(stamps, "_hash")
+    assert open_folder(f"{tmp_path}/").fingerprint == first and len(decoded) == 3
+
+
+def overwrite(path):
+    with path.open("r+b") as file:
+        file.seek(min(100, path.stat().st_size // 2))
+        file.write(b"\7" * min(600, path.stat().st_size // 2))
+
+
+@pytest.mark.parametrize("damage", [os.unlink, overwrite, lambda path: os.truncate(path, 9)])
+def test_any_damaged_file_of_the_cache_is_made_again(tmp_path, damage):
+    def contents():
+        dataset = open_folder(tmp_path, memory_gb=0)
+        return whole_clips(dataset.train), dataset.seen().samples, dataset.held_out_fingerprint
+
+    home = open_folder(fill(tmp_path, range(3))).train.store.folder.parents[2]
+    expected = contents()
+    for pattern in (
+        "hashes.json",
+        "matches-*.json",
+        "signatures-*d",
+        "clips.json",
+        "*.int8",
+        "*-of-*",
+    ):
+        damage(next(home.rglob(pattern)))
+        np.testing.assert_equal(contents(), expected)
+
+
+def test_damage_met_while_reading_is_repaired_once(tmp_path, decoded):
     clips = open_folder(fill(tmp_path, range(3)), memory_gb=0).train
-    (shard,) = clips.store.folder.glob("*.array_record*")
-    with shard.open("r+b") as file:
-        file.seek(100)
-        file.write(bytes(600))
-    with pytest.raises(InputError, match="damaged"):
+    expected = whole_clips(clips)
+    overwrite(next(clips.store.folder.glob("*.array_record*")))
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_equal(list(pool.map(whole_clips, [clips] * 3)), [expected] * 3)
+    assert len(decoded) == 6
+
+    overwrite(next(clips.store.folder.glob("*.array_record*")))
+    save_npy(tmp_path / "clip 0.npy", labelled(9, 8))
+    with pytest.raises(InputError, match=r"is damaged.*has changed since it was opened"):
         whole_clips(clips)
+
+
+def test_no_window_crosses_a_gap_and_a_clip_stays_on_one_side(tmp_path, caplog):
+    for label in range(12):
+        save_images(tmp_path / str(label), labelled(label, 16))
+        (tmp_path / str(label) / "7.png").unlink()
+    (tmp_path / "notes.txt").write_text("not a clip")
+    dataset = open_folder(tmp_path, held_out_fraction=0.4)
+    sides = [{clip for clip, _ in frames_of(side)} for side in (dataset.train, dataset.held_out)]
+    assert sorted([*sides[0], *sides[1]]) == list(range(12))
+    assert dataset.train.lengths.tolist() == [7, 8] * len(sides[0])
+    for video, _ in whole_clips(dataset.train) + whole_clips(dataset.held_out):
+        assert (np.diff(labels(video), axis=0) == [0, 1]).all()
+    assert "12 break(s)" in caplog.text and "passed over 1 file(s)" in caplog.text
+
+
+def test_floats_are_read_in_one_range_for_the_set(tmp_path):
+    videos = [noise(seed, 8, 4, 4) for seed in range(4)]
+    videos[0] |= 128  # It has no negative value.
+    for number, video in enumerate(videos):
+        side = "train" if number < 3 else "test"
+        save_npy(tmp_path / f"signed/{side}/{number}.npy", video / 127.5 - 1)
+        save_npy(tmp_path / f"half/{side}/{number}.npy", video / 255 - 0.5)
+    with pytest.raises(InputError, match=r"data\.pixel_range"):
+        open_folder(tmp_path / "half")
+    for name, given in (("signed", ""), ("half", "-0.5..0.5")):
+        clips = whole_clips(open_folder(tmp_path / name, pixel_range=given).train)
+        np.testing.assert_array_equal([video for video, _ in clips], videos[:3])
+
+
+def test_an_unreadable_test_folder_is_not_replaced_by_training_clips(tmp_path):
+    fill(tmp_path / "train", range(5)), write_files(tmp_path, {"test/a.mp4": b"junk"})
+    with pytest.raises(InputError, match="no held-out clip could be read"):
+        open_folder(tmp_path)
+
+
+def test_a_setting_says_what_an_unclear_layout_holds_out(tmp_path):
+    fill(tmp_path / "train", range(3)), fill(tmp_path / "night", [3]), fill(tmp_path / "val", [4])
+    with pytest.raises(InputError, match=r"night beside.*data\.held_out"):
+        open_folder(tmp_path)
+    dataset = open_folder(tmp_path, held_out="night")
+    assert {clip for clip, _ in frames_of(dataset.train)} == {0, 1, 2}
+    assert {clip for clip, _ in frames_of(dataset.held_out)} == {3}
 
 
 @pytest.mark.slow

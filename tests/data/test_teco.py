@@ -7,12 +7,14 @@ import jax
 import numpy as np
 import pytest
 
-from cct_jax.data import download
+from cct_jax.data import download, prepare
 from cct_jax.data.actions import ACTIONS, UNKNOWN
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
+from cct_jax.data.store import StoredClips
 from cct_jax.data.videos import read_clip
 from cct_jax.errors import CctError, InputError
+from cct_jax.files import digest
 from tests.data.helpers import (
     noise,
     npz_bytes,
@@ -68,10 +70,15 @@ def test_a_download_survives_dropped_connections(ranges):
 
 def test_a_real_episode_comes_back_pixel_for_pixel(samples):
     episode = samples / "dmlab_episode.npz"
-    files = {f"dmlab/{split}/49/624.npz": episode.read_bytes() for split in ("train", "test")}
-    with serve(tar_parts("dmlab", files), [None, "drop"]) as server, np.load(episode) as real:
+    with np.load(episode) as real:
+        video, actions = real["video"], real["actions"]
+    files = {
+        "dmlab/train/49/624.npz": episode.read_bytes(),
+        "dmlab/test/49/624.npz": npz_bytes(video=video[:, ::-1], actions=actions),
+    }
+    with serve(tar_parts("dmlab", files), [None, "drop"]) as server:
         dataset = open_teco(server.url, resolution=64)
-        assert_is_the_dmlab(dataset, [real["video"]] * 2, [real["actions"]] * 2, held_out=1)
+    assert_is_the_dmlab(dataset, [video, video[:, ::-1]], [actions] * 2, held_out=1)
 
 
 def test_a_later_run_resumes_a_download_that_gave_up():
@@ -147,14 +154,58 @@ def test_minecraft_keeps_301_frames_and_the_action_into_each(tmp_path, caplog):
         dataset = open_teco(server.url, "minecraft", 64)
     decoded = read_clip(tmp_path / "a.mp4").astype(np.float32)
     expected = jax.image.resize(decoded, (301, 64, 64, 3), "linear", antialias=True)
-    for clips in (dataset.train, dataset.held_out):
-        ((frames, ours),) = whole_clips(clips)
+    assert dataset.left_out == 301  # The test clip is the training clip.
+    store = dataset.train.store
+    assert len(store.recordings) == 2
+    for frames, ours in whole_clips(StoredClips(store, store.recordings)):
         np.testing.assert_allclose(frames, expected, atol=1.01)
         assert ours.tolist() == in_our_convention(theirs[1:], ["none", "forward", "left", "right"])
     assert "actions of train/4_39/alone.mp4 are missing" in caplog.text
     assert "train/4_39/broken.mp4 is corrupt" in caplog.text
     tree = open_teco(write_files(tmp_path / "tree", files), "minecraft", 64)
     assert tree.fingerprint == dataset.fingerprint
+
+
+@pytest.mark.parametrize("strange", [THEIRS[0] + 3, THEIRS[0] / 4, np.zeros((33, 2))])
+def test_other_actions_are_refused_and_their_frames_are_kept(tmp_path, strange):
+    files = FILES | {"dmlab/train/0/0.npz": npz_bytes(video=VIDEOS[0], actions=strange)}
+    dataset = open_teco(write_files(tmp_path / "tree", files))
+    video, actions = whole_clips(dataset.train)[0]
+    assert np.array_equal(video, VIDEOS[0]) and (actions == UNKNOWN).all()
+    with pytest.raises(InputError, match=r"train/0/0\.npz are not dmlab's.*model\.actions=False"):
+        dataset.require_usable_actions()
+
+
+def test_a_store_from_the_first_release_is_taken_over(tmp_path, cache, monkeypatch):
+    path = write_files(tmp_path / "parts", PARTS)
+    folder = open_teco(path).train.store.folder
+    index = json.loads((folder / "clips.json").read_text())
+    old = {key: index[key] for key in ("resolution", "has_actions", "shards", "skipped")}
+    (folder / "clips.json").write_text(json.dumps(old | {"clips": [c[:7] for c in index["clips"]]}))
+    parts = sorted((tmp_path / "parts").iterdir())
+    states = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in parts]
+    home = folder.parents[2]
+    (home / digest(states)).mkdir()
+    folder.parent.rename(home / digest(states) / folder.parent.name)
+    shutil.rmtree(folder.parents[1]), (home / "hashes.json").unlink()
+
+    monkeypatch.delattr(prepare, "CctClips")
+    assert_is_the_dmlab(open_teco(path))
+    parts[0].chmod(0o400)
+    dataset = open_teco(path)
+    dataset.require_usable_actions()
+    assert len(dataset.seen().pieces) == 20
+
+
+def test_damaged_data_is_kept_while_its_source_is_out_of_reach(tmp_path):
+    path = write_files(tmp_path / "parts", PARTS)
+    folder = open_teco(path).train.store.folder
+    (folder / "actions.int8").unlink(), shutil.rmtree(path)
+    kept = sorted(folder.iterdir())
+    with pytest.raises(InputError, match=r"is damaged.*cannot be prepared again.*does not exist"):
+        open_teco(path)
+    assert sorted(folder.iterdir()) == kept
+    assert_is_the_dmlab(open_teco(write_files(tmp_path / "parts", PARTS)))
 
 
 WHOLE = tar_bytes(FILES)

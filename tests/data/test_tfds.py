@@ -16,6 +16,7 @@ from cct_jax.errors import InputError
 from tests.data.helpers import noise, save_npy, whole_clips
 
 VIDEOS = [noise(seed, 9 + seed) for seed in range(4)]
+VIDEOS[0] |= 128  # As floats in -1..1, it has no negative value.
 
 
 class ToyVideos(tfds.core.GeneratorBasedBuilder):
@@ -59,6 +60,28 @@ def test_a_dataset_with_a_video_tensor_opens_by_name(tmp_path):
     assert_holds_the_videos(open_named("toy_videos", builder.data_dir, "steps/view"))
     with pytest.raises(InputError, match=r"data\.video_key.*movie"):
         open_named("toy_videos:1.0.0", tmp_path)
+
+
+class ToyFloats(ToyVideos):
+    def _info(self):
+        movie = tfds.features.Tensor(shape=(None, 8, 8, 3), dtype=np.float32)
+        return tfds.core.DatasetInfo(
+            builder=self, features=tfds.features.FeaturesDict({"m": movie})
+        )
+
+    def _split_generators(self, dl_manager):
+        splits = {"train": [0, 1, 2], "eval": [3], "extra": [1]}
+        return {name: self._generate_examples(numbers) for name, numbers in splits.items()}
+
+    def _generate_examples(self, numbers):
+        return ((n, {"m": np.float32(VIDEOS[n] / 127.5 - 1)}) for n in numbers)
+
+
+def test_floats_have_one_range_and_an_eval_split_is_held_out(tmp_path):
+    ToyFloats(data_dir=tmp_path, file_format="array_record").download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    assert_holds_the_videos(open_named("toy_floats", tmp_path))
 
 
 def test_tfrecords_of_the_video_feature_open_without_tensorflow(tmp_path):
