@@ -67,7 +67,8 @@ class Matcher:
         for piece, step, offset, sample, weight in self._proposals(signatures, own_digest):
             votes[piece, step, offset].append((sample, weight))
         likeliest = sorted(votes, key=lambda key: -sum(weight for _, weight in votes[key]))
-        runs, cut_follows = [], cuts(signatures)
+        runs: list[_Run] = []
+        cut_follows = cuts(signatures)
         for key in likeliest[: FEWEST_ALIGNMENTS + len(signatures) // FRAMES_PER_ALIGNMENT]:
             voters = np.array([sample for sample, _ in votes[key]])
             runs += self._runs(signatures, cut_follows, *key, voters)

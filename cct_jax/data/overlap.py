@@ -20,13 +20,21 @@ from cct_jax.data.seen import FORMAT_VERSION, Seen
 from cct_jax.data.signatures import TERMS, Signatures, sign
 from cct_jax.data.store import Store, open_records
 from cct_jax.data.threads import map_ahead, usable_cores
+from cct_jax.errors import InputError
 from cct_jax.files import atomic_path, digest
 
 Matches = list[list[Match]]  # for each recording, in frames from its own start
 
 
 def seen_in(store: Store, recordings: Sequence[Recording]) -> Seen:
-    return Seen.of([recording.piece for recording in recordings], _signatures(store, recordings))
+    pieces = [recording.piece for recording in recordings]
+    path = store.derived / f"seen-{digest([FORMAT_VERSION, pieces])}.npz"
+    try:
+        return Seen.load(path)
+    except (FileNotFoundError, InputError):
+        seen = Seen.of(pieces, _signatures(store, recordings))
+        seen.save(path)
+        return seen
 
 
 def find_among(

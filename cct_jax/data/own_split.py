@@ -38,16 +38,21 @@ def choose_sides(store: Store, recordings: list[Recording], fraction: float, nee
     if will_do(sides):
         return sides
 
-    groups = []
-    for chosen in sorted(usable, key=_lot)[:2]:  # The first may be a compilation of all the others.
-        twins = _twins(store, (_apart_from(recordings, [chosen]), [chosen]))
-        groups.append([chosen, *twins[chosen.digest]])
-        sides = _apart_from(recordings, groups[-1]), groups[-1]
-        if will_do(sides):
-            break
+    def with_twins(recording: Recording) -> list[Recording]:
+        others = _apart_from(recordings, [recording])
+        return [recording, *_twins(store, (others, [recording]))[recording.digest]]
+
+    # The first choice may be a compilation of all the others, so there is a second.
+    choices = sorted(usable, key=_lot)[:2]
+    whole = ((_apart_from(recordings, group), group) for group in map(with_twins, choices))
+    # A recording with a break that is most of the footage gives only its end.
+    is_most = choices[0].breaks and 2 * choices[0].length > sum(r.length for r in recordings)
+    if not is_most and (found := next(filter(will_do, whole), None)):
+        sides = found
     else:
-        beginnings, ends = zip(*(_cut(recording, fraction) for recording in groups[0]), strict=True)
-        sides = [*_apart_from(recordings, groups[0]), *beginnings], list(ends)
+        group = with_twins(choices[0])
+        beginnings, ends = zip(*(_cut(recording, fraction) for recording in group), strict=True)
+        sides = [*_apart_from(recordings, group), *beginnings], list(ends)
     first = sides[1][0]
     log.warning(
         "too few clips to split by name, so frames %d to %d of %s are held out; train/ and test/ "
@@ -72,7 +77,8 @@ def _by_name(recordings: list[Recording], fraction: float) -> Sides:
 def _twins_together(store: Store, sides: Sides) -> Sides:
     """Twins join the longest among them, or the one with the shortest name."""
     (train, held_out), twins = sides, _twins(store, sides)
-    to_train, to_hold = [], {}
+    to_train = []
+    to_hold: dict[str, Recording] = {}
     for recording in held_out:
         group = [recording, *twins[recording.digest]]
         if min(group, key=lambda r: (-r.length, len(r.name), r.name)) is recording:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import io
 import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ import numpy as np
 from jaxtyping import Int, Int16, Shaped
 
 from cct_jax import files
+from cct_jax.data.array_files import read_member
 from cct_jax.data.signatures import TERMS, Signatures, cuts
 from cct_jax.errors import InputError, require
 
@@ -86,14 +88,17 @@ class Seen:
     @classmethod
     def load(cls, path: Path) -> "Seen":
         """Raises InputError if the file is damaged, and OSError if it cannot be read."""
+        content = io.BytesIO(path.read_bytes())
         try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+            with np.lib.npyio.NpzFile(content) as arrays:
                 require(
-                    arrays["format_version"] == FORMAT_VERSION,
+                    read_member(arrays, "format_version") == FORMAT_VERSION,
                     f"{path} was written by a newer cct_jax; upgrade",
                 )
-                names = frozenset(arrays["names"].tolist())
-                return cls(names, arrays["pieces"], arrays["samples"])
+                names, pieces, samples = (
+                    read_member(arrays, key) for key in ("names", "pieces", "samples")
+                )
+                return cls(frozenset(names.tolist()), pieces, samples)
         except InputError:
             raise
         except (ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile) as error:

@@ -131,7 +131,9 @@ class Store:
 
 def checksum(index: dict[str, Any], actions: Int[np.ndarray, " frames"]) -> str:
     """Of what ArrayRecord's own checksums do not cover."""
-    return digest([index["resolution"], index["has_actions"], index["clips"], zlib.crc32(actions)])
+    return digest(
+        [index["resolution"], index["has_actions"], index["clips"], zlib.crc32(actions.data)]
+    )
 
 
 class StoredClips:

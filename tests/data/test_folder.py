@@ -169,6 +169,8 @@ def test_any_damaged_file_of_the_cache_is_made_again(tmp_path, damage):
         "*-of-*",
     ):
         damage(next(home.rglob(pattern)))
+        for path in home.rglob("seen-*") if "sign" in pattern else ():
+            damage(path)  # It would be read in place of the signatures.
         np.testing.assert_equal(contents(), expected)
 
 
@@ -198,6 +200,15 @@ def test_no_window_crosses_a_gap_and_a_clip_stays_on_one_side(tmp_path, caplog):
     for video, _ in whole_clips(dataset.train) + whole_clips(dataset.held_out):
         assert (np.diff(labels(video), axis=0) == [0, 1]).all()
     assert "12 break(s)" in caplog.text and "passed over 1 file(s)" in caplog.text
+
+
+def test_a_broken_recording_that_is_most_of_the_footage_is_cut_at_its_break(tmp_path):
+    (
+        save_images(tmp_path / "camera", labelled(0, 40)),
+        save_npy(tmp_path / "good.npy", labelled(1, 8)),
+    )
+    (tmp_path / "camera/22.png").write_bytes(b"junk")
+    assert frames_of(open_folder(tmp_path).held_out) == {(0, t) for t in range(23, 40)}
 
 
 def test_floats_are_read_in_one_range_for_the_set(tmp_path):
