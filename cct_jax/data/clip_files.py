@@ -107,9 +107,11 @@ def _classify(paths: list[Path]) -> tuple[list[Path], list[list[Path]]]:
             videos.append(path)
     for (_, suffix), group in alike.items():
         # Opening every frame of a long sequence would be slow, so its ends speak for it.
-        ends = {min(group), max(group)} if suffix in ANIMATION_SUFFIXES else ()
-        if suffix in VIDEO_SUFFIXES or any(_is_animated(path, False) for path in ends):
-            videos += [path for path in group if _is_animated(path, True)]
+        is_gif = suffix == ".gif"
+        tried = group if is_gif else {min(group), max(group)}
+        # A still among animations is a clip too: Pillow saves a frozen one as a single frame.
+        if suffix in ANIMATION_SUFFIXES and any(_is_animated(path, is_gif) for path in tried):
+            videos += group
     stems = {path.stem for path in videos}
     sequences: dict[str, list[Path]] = defaultdict(list)
     for (pattern, suffix), group in alike.items():

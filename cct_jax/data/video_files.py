@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -72,14 +72,17 @@ def holds_video(path: Path) -> bool:
 
 
 def intact_frames(
-    container: "InputContainer", stream: "VideoStream", path: Path
+    container: "InputContainer", stream: "VideoStream", path: Path, damaged: Container[int] = ()
 ) -> Iterator["VideoFrame | Break"]:
-    """Damage spreads to the frames that are predicted from it, up to the next key frame."""
+    """Damage spreads to the frames that are predicted from it, up to the next key frame.
+
+    `damaged` holds the timestamps of packets that FFmpeg would wrongly take for intact.
+    """
     from av.video.frame import PictureType
 
     waiting: list[VideoFrame] = []  # B-frames, which depend on a frame that is shown after them
     count, is_broken = 0, False
-    for frame in _decoded(container, stream):
+    for frame in _decoded(container, stream, damaged):
         if frame is None or frame.is_corrupt:
             if not is_broken:
                 yield Break(f"{path} is corrupt or cut short after {count:,} frames")
@@ -93,7 +96,9 @@ def intact_frames(
     yield from waiting
 
 
-def _decoded(container: "InputContainer", stream: "VideoStream") -> Iterator["VideoFrame | None"]:
+def _decoded(
+    container: "InputContainer", stream: "VideoStream", damaged: Container[int]
+) -> Iterator["VideoFrame | None"]:
     """None stands for a packet that is damaged."""
     import av
 
@@ -105,7 +110,8 @@ def _decoded(container: "InputContainer", stream: "VideoStream") -> Iterator["Vi
         for packet in container.demux(stream):
             is_joining = is_joining and not packet.is_keyframe
             try:
-                frames = None if packet.is_corrupt else stream.decode(packet)
+                is_damaged = packet.is_corrupt or packet.pts in damaged
+                frames = None if is_damaged else stream.decode(packet)
             except av.FFmpegError:
                 frames = None
             if frames is not None:

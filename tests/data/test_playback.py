@@ -97,6 +97,23 @@ def test_the_stretches_around_a_damaged_frame_are_exact(tmp_path, codec, options
         read_clip(path)
 
 
+@pytest.mark.parametrize("name", ["a.mkv", "a.ts"])
+def test_frames_that_a_container_loses_in_silence_are_no_pause(tmp_path, name):
+    path = tmp_path / name
+    save_timed(path, noise(0, 48, 32, 32), 40 * np.arange(48), g="12", sc_threshold="0")
+    intact = read_clip(path)
+    with av.open(str(path)) as container:
+        packet = list(container.demux())[18]
+    data = bytearray(path.read_bytes())
+    start = data.index(bytes(packet)[:60]) - (8 if name == "a.mkv" else 0)
+    data[start : start + 100] = bytes(100)
+    path.write_bytes(data)
+    before, after = stretches(path)
+    assert len(before) >= 12
+    np.testing.assert_array_equal(before, intact[: len(before)])
+    np.testing.assert_array_equal(after, intact[24:])
+
+
 def test_a_matroska_file_that_lost_only_its_last_frames_is_cut_short(tmp_path):
     path = tmp_path / "a.mkv"
     save_timed(path, noise(0, 48, 16, 16), 40 * np.arange(48))

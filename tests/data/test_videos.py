@@ -287,6 +287,7 @@ def test_what_is_not_a_clip_is_counted(tmp_path):
     for number in range(2):
         save_animation(tmp_path / f"out_{number}.webp", VIDEO)
         Image.fromarray(VIDEO[0]).save(tmp_path / f"out_{number}.png")
+    save_animation(tmp_path / "out_2.webp", VIDEO[[0, 0]])  # This one is frozen.
     for name in ("logo.gif", "photo.ppm", "photo.tga"):
         Image.fromarray(VIDEO[0]).save(tmp_path / name)
     with av.open(str(tmp_path / "sound.wav"), "w") as container:
@@ -301,7 +302,7 @@ def test_what_is_not_a_clip_is_counted(tmp_path):
     }
     write_files(tmp_path, others | {"weights.pt": noise(0, 99).tobytes()})
     found = survey(tmp_path)
-    assert found.clips == [tmp_path / "out_0.webp", tmp_path / "out_1.webp"]
+    assert found.clips == [tmp_path / f"out_{number}.webp" for number in range(3)]
     assert "passed over 11 file(s)" in found.note()
 
 
