@@ -24,7 +24,7 @@ COARSE_ERROR, FINE_ERROR, FAINT_ERROR = 0.15, 0.22, 0.42
 def unlikeness(theirs: Levels, ours: Levels, is_doubtful: bool) -> float:
     """0 for equal runs, up to 1 for what re-encoding or resizing explains, and more for others.
 
-    A doubtful alignment is one that chance offers many of, and there slight motion proves less.
+    A doubtful alignment is one that chance offers many of, and there a small thing proves less.
     """
     difference = theirs - ours
     shifts, errors, motions = difference.mean(0) ** 2, difference.var(0), theirs.var(0)
@@ -38,13 +38,14 @@ def unlikeness(theirs: Levels, ours: Levels, is_doubtful: bool) -> float:
         return math.inf
 
     allowed = COARSE_ERROR * motion
-    if fine_motion < motion / 3:  # a broad, faint picture is noisier for its motion
+    is_broad = fine_motion < motion / 3  # The picture moves, and not a small thing in it.
+    if is_broad:  # If it is faint, it is noisier for its motion.
         allowed = max(allowed, min(FAINT_ERROR * motion, CODEC_NOISE))
     score = error / allowed
     # Resizing keeps only the coarse terms, and a codec keeps a small thing's fine ones better.
     if error <= motion and fine_motion >= LEAST_MOTION:
         score = min(score, fine_error / (FINE_ERROR * fine_motion))
-    return score * max(1, CLEAR_MOTION / motion) if is_doubtful else score
+    return score * max(1, CLEAR_MOTION / motion) if is_doubtful and not is_broad else score
 
 
 def _size(squares: Float[np.ndarray, " terms"], terms: slice) -> float:

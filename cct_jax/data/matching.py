@@ -26,7 +26,8 @@ KEY_RADIUS = 0.4
 FEWEST_ALIGNMENTS, FRAMES_PER_ALIGNMENT = 10, 16
 REACH = 512  # samples judged on either side of those that the search found
 
-SHORTEST_RUN = 32  # frames, unless it is the whole of a clip
+SHORT_RUN = 32  # frames; a shorter run must be a whole clip, or where two clips overlap
+SHORTEST_OVERLAP = 16  # frames, or half of a clip
 LONG_RUN = 96  # frames; no likeness lasts so long by chance
 # Where several clips are nearly copies, likeness is common, and a copy must be this much closer.
 RIVALS, MARGIN = 2, 3
@@ -131,12 +132,17 @@ class Matcher:
             opens = opens or cut_follows[max(start - 1, 0) : at[first]].any()
             closes = numbers[end - 1] == high - 1 or samples[end - 1, -1]
             closes = closes or cut_follows[at[end - 1] : stop].any()
-            bounded = (opens and closes) or stop - start >= LONG_RUN
-            long_enough = stop - start >= min(SHORTEST_RUN, frames, its_frames)
+            count, shorter = stop - start, min(frames, its_frames)
+            is_overlap = end - first == high - low and count >= min(SHORTEST_OVERLAP, shorter / 2)
+            could_be_copy = (
+                count >= LONG_RUN or is_overlap or (opens and closes and count >= SHORT_RUN)
+            )
             match = Match(digest.decode(), int(start), int(stop))
-            is_doubtful = step != gap or (stop - start < SHORTEST_RUN and frames != its_frames)
+            is_doubtful = step != gap or (count < SHORT_RUN and not count == frames == its_frames)
             score = unlikeness(theirs[first:end], ours[first:end], is_doubtful)
-            yield _Run(match, score, bool(bounded and long_enough))
+            if count < min(SHORT_RUN, shorter):
+                score *= 2  # Many pairs of clips end and begin alike for a moment.
+            yield _Run(match, score, bool(could_be_copy))
 
 
 def runs_of(flags: Bool[np.ndarray, " time"]) -> list[tuple[int, int]]:

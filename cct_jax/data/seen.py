@@ -19,7 +19,7 @@ from cct_jax.errors import InputError, require
 FORMAT_VERSION = 1
 # `length` frames of the stored clip `digest`, from `start` on, with every `gap`-th one signed.
 PIECE = np.dtype([("digest", "S24"), ("start", "<i8"), ("length", "<i8"), ("gap", "<i8")])
-GAPS = (4, 8, 16, 32)  # the first that keeps a set within the budget is used
+GAPS = (2, 4, 8, 16, 32)  # the first that keeps a set within the budget is used
 SAMPLE_BUDGET = 2**20
 FEWEST_SAMPLES = 8  # a short piece is signed more densely, to have this many
 

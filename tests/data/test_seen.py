@@ -80,7 +80,7 @@ def test_copies_are_found_and_clips_of_the_same_kind_are_not(make, tmp_path):
         assert covered(matcher, copy) == set(range(40))
         assert covered(matcher, copy[5:38]) == set(range(33))
         joined = np.concatenate([make(100), copy, make(101)])
-        assert set(range(40, 80)) <= covered(matcher, joined) <= set(range(38, 82))
+        assert set(range(40, 80)) <= covered(matcher, joined) <= set(range(37, 83))
 
 
 def test_an_excerpt_between_cuts_is_found_and_so_is_half_the_frame_rate():
@@ -89,6 +89,14 @@ def test_an_excerpt_between_cuts_is_found_and_so_is_half_the_frame_rate():
     found = covered(matcher, np.concatenate([scene(1), video[61:101], scene(2)]))
     assert set(range(40, 80)) <= found <= set(range(37, 83))
     assert covered(matcher, video[::2]) == set(range(100))
+
+
+def test_short_excerpts_and_overlapping_chunks_are_found():
+    video = scene(0, 100)
+    matcher = Matcher(seen_of([video[:60]]))
+    assert covered(matcher, video[21:29]) == set(range(8))
+    assert covered(matcher, video[41:]) == set(range(19))
+    assert not covered(matcher, video[60:])
 
 
 def test_a_still_or_black_stretch_is_no_copy():
