@@ -64,14 +64,14 @@ def _write_tar(path: Path, video: np.ndarray, count: int) -> None:
 def _measure_store(folder: Path, count: int, batches: int) -> dict[str, float]:
     os.environ["CCT_CACHE_DIR"] = str(folder / "cache")
     config = DataConfig(name="dmlab", path=str(folder), memory_gb=0)
-    start = time.perf_counter()
+    start = time.process_time()
     dataset = open_dataset(config)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     stored = sum(path.stat().st_size for path in (folder / "cache").rglob("*") if path.is_file())
     figures = _window_rate(dataset, config, batches)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return figures | {
-        "clips_prepared_per_second": round(count / seconds, 1),
+        "clips_prepared_per_cpu_second": round(count / seconds, 1),
         "stored_over_download": round(stored / (folder / "dmlab.tar").stat().st_size, 2),
         "peak_memory_mb": round(peak / (1e6 if sys.platform == "darwin" else 1e3)),
     }

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 
-from cct_jax.data.builder import SourceClip
 from cct_jax.data.clips import Dataset
 from cct_jax.data.config import DataConfig
+from cct_jax.data.encoding import SourceClip
 from cct_jax.data.layout import UNUSED, assign_sides
 from cct_jax.data.prepare import open_prepared
 from cct_jax.data.stamps import content_stamp, file_states

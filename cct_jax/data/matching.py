@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy.spatial import KDTree
 
 from cct_jax.data.likeness import LEAST_MOTION, unlikeness
 from cct_jax.data.seen import Seen
@@ -47,6 +46,8 @@ class _Run(NamedTuple):
 
 class Matcher:
     def __init__(self, seen: Seen) -> None:
+        from scipy.spatial import KDTree  # slow to import, and a cached search needs none
+
         self._seen = seen
         self._owners = np.repeat(np.arange(len(seen.pieces)), np.diff(seen.bounds))
         last = len(seen.samples) - KEY_SAMPLES + 1
@@ -57,10 +58,8 @@ class Matcher:
             rows, keys = _keys(seen.samples, firsts[gaps == gap], 1)
             # A tree is slow on many equal points, and footage that repeats needs only one.
             _, distinct = np.unique(keys.view(f"V{keys.itemsize * KEY_WIDTH}"), return_index=True)
-            self._trees[gap] = (
-                KDTree(keys[distinct], leafsize=32, balanced_tree=False),
-                rows[distinct],
-            )
+            tree = KDTree(keys[distinct], leafsize=32, balanced_tree=False)
+            self._trees[gap] = tree, rows[distinct]
 
     def find(self, signatures: Signatures, own_digest: str = "") -> list[Match]:
         """Pieces of the clip itself are passed over: its end may well repeat its beginning."""
@@ -91,14 +90,10 @@ class Matcher:
                 pieces = self._owners[found]
                 samples = found - self._seen.bounds[pieces]
                 weights = 1 / (distances[query, rank] + 0.02) ** 2
-                columns = (
-                    pieces,
-                    np.full_like(pieces, step),
-                    frames[query] - samples * step,
-                    samples,
-                )
+                offsets = frames[query] - samples * step
+                columns = pieces, np.full_like(pieces, step), offsets, samples, weights
                 other = self._seen.pieces["digest"][pieces] != own_digest.encode()
-                yield from zip(*(c[other].tolist() for c in (*columns, weights)), strict=True)
+                yield from zip(*(column[other].tolist() for column in columns), strict=True)
 
     def _runs(
         self,

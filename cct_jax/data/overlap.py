@@ -28,7 +28,7 @@ Matches = list[list[Match]]  # for each recording, in frames from its own start
 
 def seen_in(store: Store, recordings: Sequence[Recording]) -> Seen:
     pieces = [recording.piece for recording in recordings]
-    path = store.derived / f"seen-{digest([FORMAT_VERSION, pieces])}.npz"
+    path = store.derived / f"seen-{digest([FORMAT_VERSION, pieces])}"
     try:
         return Seen.load(path)
     except (FileNotFoundError, InputError):

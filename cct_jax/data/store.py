@@ -66,7 +66,7 @@ class Store:
         self.lost_sides: list[str] = index.get("lost_sides", [])  # whose every clip was skipped
         self._action_problem: str = index.get("action_problem", "")
         self.recordings = [Recording(*row) for row in index["clips"]]
-        self.actions = np.asarray(np.memmap(self.folder / ACTIONS_FILE, np.int8, "r"))
+        self.actions = np.fromfile(self.folder / ACTIONS_FILE, np.int8)
         require(
             len(self.actions) == sum(recording.length for recording in self.recordings)
             and ("checksum" not in index or index["checksum"] == checksum(index, self.actions)),

@@ -18,9 +18,10 @@ from jaxtyping import Int
 from cct_jax.data import download
 from cct_jax.data.actions import FORWARD, LEFT, NONE, RIGHT, UNKNOWN, UnusableActionsError
 from cct_jax.data.array_files import read_member
-from cct_jax.data.builder import SourceClip, require_free_disk
+from cct_jax.data.builder import require_free_disk
 from cct_jax.data.clips import Dataset
 from cct_jax.data.config import DataConfig
+from cct_jax.data.encoding import SourceClip
 from cct_jax.data.folder import choose_clips
 from cct_jax.data.layout import PLAIN_NAMES, TRAIN, folder_side
 from cct_jax.data.prepare import Stamp, open_prepared, prepared_stamp
@@ -91,16 +92,13 @@ def _stamp(files: list[Path], sides: list[str], once_stamped: list[Path]) -> Sta
     """Release 0.1 named a store by the states of `once_stamped`. Such a store is taken over."""
 
     def stamp(home: Path) -> str:
-        states = file_states(files)
-        name = digest([sides, content_stamp(states, home)])
-        if (
-            not (home / name).exists()
-            and (old := home / digest(file_states(once_stamped))).exists()
-        ):
-            with contextlib.suppress(OSError):  # The cache is read-only, or another process won.
-                old.rename(home / name)
-            return old.name if old.exists() else name
-        return name
+        name = digest([sides, content_stamp(file_states(files), home)])
+        if (home / name).exists():
+            return name
+        old = home / digest(file_states(once_stamped))
+        with contextlib.suppress(OSError):  # There is none, or the cache is read-only.
+            old.rename(home / name)
+        return old.name if old.exists() else name
 
     return stamp
 

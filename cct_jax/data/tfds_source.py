@@ -19,10 +19,10 @@ from google.protobuf.message import DecodeError
 from PIL import Image
 from tensorflow_datasets.proto import tf_example_pb2
 
-from cct_jax.data.builder import SourceClip
 from cct_jax.data.clips import Dataset
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import DATASETS
+from cct_jax.data.encoding import SourceClip
 from cct_jax.data.layout import TEST, TRAIN, UNUSED, assign_sides, named_sides
 from cct_jax.data.pixels import PixelRange, decide_range, extent, is_float, parse_range
 from cct_jax.data.prepare import open_prepared

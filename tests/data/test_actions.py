@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from cct_jax.data.actions import UNKNOWN, actions_into
-from cct_jax.data.builder import SourceClip
 from cct_jax.data.clips import Batch, Dataset
 from cct_jax.data.config import DataConfig
+from cct_jax.data.encoding import SourceClip
 from cct_jax.data.prepare import open_prepared
 from cct_jax.errors import InputError
 from tests.data.helpers import labelled, whole_clips
