@@ -58,7 +58,7 @@ def run(
 
     runtime.wait_for_peers("checked")
     with folder.lock() if runtime.is_lead() else contextlib.nullcontext():
-        preflight.require_fits(config, folder)  # another process may have come and gone since
+        preflight.require_fits(config, folder, comparison)  # another process may have been here
         unsaved = not (folder.has_results() and folder.config_file.exists())
         if runtime.is_lead() and unsaved and modes != {"report"}:
             folder.save_config(config)

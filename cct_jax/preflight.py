@@ -25,9 +25,9 @@ class Comparison(NamedTuple):
     origin: str  # this run's starting weights
 
 
-def require_fits(config: RunConfig, workdir: Workdir) -> None:
+def require_fits(config: RunConfig, workdir: Workdir, comparison: Comparison | None) -> None:
     workdir.require_fits(config)
-    if workdir.checkpoint_steps():
+    if workdir.checkpoint_steps() and not comparison:  # a study has found this run by its origin
         start.require_same_origin(config, workdir)
 
 
@@ -35,7 +35,7 @@ def check_and_open(
     config: RunConfig, workdir: Workdir, modes: set[str], comparison: Comparison | None = None
 ) -> Unseen | None:
     """The dataset, if any of `modes` reads it, without the held-out footage that is trained on."""
-    require_fits(config, workdir)
+    require_fits(config, workdir, comparison)
     steps = workdir.checkpoint_steps()
     trains = "train" in modes and config.train.steps not in steps
     if trains:

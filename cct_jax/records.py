@@ -5,7 +5,9 @@ disk that does not answer, is raised as it is.
 """
 
 import hashlib
+import io
 import json
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterable
@@ -93,10 +95,13 @@ def checksum(file: Path) -> str:
 
 
 def _opens(file: Path) -> bool:
-    try:
-        if file.suffix == ".npy":
+    if file.suffix == ".npy":
+        try:
             return np.load(file, "r").ndim == 4
-        with zipfile.ZipFile(file) as archive:
-            return archive.testzip() is None
-    except (ValueError, EOFError, SyntaxError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        except (ValueError, EOFError, SyntaxError, tokenize.TokenError):
+            return False
+    content = io.BytesIO(file.read_bytes())  # so that an OSError below is the archive's own
+    try:
+        return zipfile.ZipFile(content).testzip() is None
+    except (ValueError, EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return False

@@ -98,7 +98,8 @@ class Workdir:
 
     def has_results(self) -> bool:
         """Until it has, its config may change: after running out of memory, say."""
-        return bool(self.checkpoint_steps()) or self.rollouts.exists() or self.metrics_file.exists()
+        scored = any(self.rollouts.glob("*")) or self.metrics_file.exists()
+        return scored or bool(self.checkpoint_steps())
 
     def require_fits(self, config: RunConfig) -> None:
         """Refuses a folder whose files `config` would overwrite or misread."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cct_jax import records, settings
-from cct_jax.config import RunConfig
+from cct_jax.config import as_flat
 from cct_jax.metrics.table import METRICS
 from cct_jax.report import leak, losses, notices
 from cct_jax.report.figures import Panel
@@ -27,7 +27,7 @@ FIRST_EFFECT_COLUMN = 3
 SHARE_A_RUN = ("rollout.", "eval.", "train.steps")
 
 
-def write_report(base: RunConfig, study: StudyConfig, tasks: Sequence[Task], root: Path) -> Path:
+def write_report(study: StudyConfig, tasks: Sequence[Task], root: Path) -> Path:
     cells = [task.cell for task in tasks if task.result == "scores"]
     outdated = on_other_inputs(tasks)
     comparable = [task for task in tasks if task not in outdated]
@@ -46,7 +46,7 @@ def write_report(base: RunConfig, study: StudyConfig, tasks: Sequence[Task], roo
         _add_scores(page, results, headline)
         samples.add_rollouts(page, results, headline[0])
     _add_probes(page, tasks)
-    _add_training(page, base, tasks)
+    _add_training(page, tasks)
 
     page.section("Cells")
     rows: list[list[Entry]] = [
@@ -55,8 +55,14 @@ def write_report(base: RunConfig, study: StudyConfig, tasks: Sequence[Task], roo
     ]
     caption = "Each run's folder is an ordinary workdir, with a report of its own."
     page.table("cells", "Cells", caption, Table(["Cell", "Status", "Run"], rows))
-    page.details("All settings", {"study": settings.as_dict(study)} | settings.as_dict(base))
+    page.details("All settings", {"study": settings.as_dict(study)} | _settings_of(cells))
     return page.write()
+
+
+def _settings_of(cells: Sequence[Cell]) -> dict[str, str]:
+    """Each setting with all the values that it has in the cells, whatever the base config says."""
+    configs = [as_flat(cell.config) for cell in cells]
+    return {key: " | ".join(dict.fromkeys(str(c[key]) for c in configs)) for key in configs[0]}
 
 
 def _headline(study: StudyConfig, results: Results) -> list[str]:
@@ -189,13 +195,13 @@ def _add_probes(page: Page, tasks: Sequence[Task]) -> None:
         leak.add_influence(page, "figure_3", "Figure 3", probes)
 
 
-def _add_training(page: Page, base: RunConfig, tasks: Sequence[Task]) -> None:
+def _add_training(page: Page, tasks: Sequence[Task]) -> None:
     page.section("Training")
     caption = (
         "The four schemes on one window. Darker frames are noisier; the orange bar marks the "
         "frames in the loss."
     )
-    page.figure("figure_1", "Figure 1", caption, figures.scheme_diagram(base.data))
+    page.figure("figure_1", "Figure 1", caption, figures.scheme_diagram(tasks[0].cell.config.data))
     runs = [first for first, *_ in group_by(tasks, lambda task: task.run).values()]
     panels = []
     for setting, group in group_by(runs, lambda task: task.cell.setting).items():

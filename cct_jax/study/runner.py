@@ -57,7 +57,7 @@ def write_study_report(base: RunConfig, study: StudyConfig, workdir: Path) -> Pa
     tasks = tasks_of(grid.expand(base, study), root, last_found)
     if not last_found:
         tasks = list(map(old_cells.with_old_record, tasks))
-    path = write_report(base, study, tasks, root)
+    path = write_report(study, tasks, root)
     print(f"Report: {workdir / path.name}")
     return path
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from cct_jax import pipeline, runtime
-from cct_jax.errors import CctError
+from cct_jax.errors import CctError, exit_on_error
 from cct_jax.study.tasks import MODES, read_job, unrecorded
 
 
@@ -33,7 +33,8 @@ def run_job(job: Path) -> None:
                 traceback.print_exc()
                 task.fail(f"{type(error).__name__}: {error}")
         if first.workdir.config_file.exists():
-            pipeline.run(first.workdir.load_config(), first.workdir.root, ["report"])
+            with exit_on_error():
+                pipeline.run(first.workdir.load_config(), first.workdir.root, ["report"])
 
 
 def _stop_with_the_study() -> None:

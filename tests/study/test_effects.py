@@ -121,6 +121,7 @@ def test_a_report_has_the_papers_tables_and_keeps_names_as_text(tmp_path):
     assert all(address.startswith(("data:", "#")) for address in html.addresses)
     for text in (name, "<b>study", "<script>out of memory", "only one seed", "7 of 8 cells"):
         assert text in html.text
+    assert "frame | temporal" in html.text  # the settings are the cells', not the base config's
     table_1 = read_table(root, "table_1")
     assert table_1[0]["Setting"] == f"'{name}, frame norm"
     assert [float(row["FVD ↓"]) for row in table_1] == pytest.approx([16, *[9, 16] * 3])

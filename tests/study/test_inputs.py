@@ -41,7 +41,7 @@ class Study:
     def _launch(self, jobs, study):
         self.launched += len([*map(worker.run_job, jobs)])
 
-    def _keep(self, base, study, tasks, root):
+    def _keep(self, study, tasks, root):
         self.tasks = tasks
         return root
 

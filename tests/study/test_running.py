@@ -25,7 +25,7 @@ echo "Submitted batch job 41"
 
 @pytest.fixture
 def no_report(monkeypatch):
-    monkeypatch.setattr(report, "write_report", lambda base, study, tasks, root: root)
+    monkeypatch.setattr(report, "write_report", lambda study, tasks, root: root)
 
 
 @pytest.fixture
