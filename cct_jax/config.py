@@ -19,8 +19,8 @@ SCHEMES = {
     "full": {"scheme.clean_prefix": True, "scheme.mask_prefix_loss": True},
 }
 
-# Files may move, so what counts is the content that these lead to.
-PATHS = ("data.path", "train.init_from", "rollout.video")
+# These only lead to footage or to weights. What counts is the content that they lead to.
+SOURCES = ("data.path", "data.held_out", "data.pixel_range", "train.init_from", "rollout.video")
 # Settings that leave the weights at a given step as they are, up to rounding.
 _FREE_TO_CHANGE = (
     "rollout.",
@@ -89,5 +89,8 @@ def in_use(config: RunConfig) -> dict[str, Any]:
 
 def training_identity(config: RunConfig) -> dict[str, Any]:
     """The settings, by dotted key, that two configs must share to share checkpoints."""
-    ignored = _FREE_TO_CHANGE + PATHS
-    return {key: value for key, value in in_use(config).items() if not key.startswith(ignored)}
+    return {
+        key: value
+        for key, value in in_use(config).items()
+        if not key.startswith(_FREE_TO_CHANGE) and key not in SOURCES
+    }

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from cct_jax import files, records
-from cct_jax.config import PATHS, RunConfig, as_flat, in_use
+from cct_jax.config import SOURCES, RunConfig, as_flat, in_use
 from cct_jax.formats import Record
 
 Key = dict[str, Any]
@@ -25,7 +25,7 @@ def settings_in(config: RunConfig, *prefixes: str, but: tuple[str, ...] = ()) ->
     return {
         name: value
         for name, value in in_use(config).items()
-        if name.startswith(prefixes) and name not in (*PATHS, *_COSTS, *but)
+        if name.startswith(prefixes) and name not in (*SOURCES, *_COSTS, *but)
     }
 
 

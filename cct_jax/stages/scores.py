@@ -11,6 +11,7 @@ from cct_jax.data.datasets import Dataset
 from cct_jax.errors import CctError
 from cct_jax.formats import Record
 from cct_jax.metrics import protocol, weights
+from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import extractor_for
 from cct_jax.stages.rollouts import RECORD, has_floor, held_out_clips
 
@@ -35,7 +36,7 @@ def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
     clips = {name: checksum for name, checksum in made["files"].items() if name.endswith(".npy")}
     key = keys.settings_in(config, "eval.") | {"clips": files.digest(clips)}
     # Weights that are out of reach today are no reason to lose a score, so they are not in `key`.
-    available = metric_weights(config)
+    available = metric_weights(config.eval, config.rollout.horizon, config.data.resolution)
     found = keys.find(key, rollout.glob("scores/[!.]*.json"), "scores")
     fitting = (path for path, saved in found.items() if not used_other_weights(saved, available))
     path = next(fitting, rollout / "scores" / f"{files.digest([key, available])}.json")
@@ -58,13 +59,13 @@ def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
     return path
 
 
-def metric_weights(config: RunConfig) -> dict[str, str | None]:
+def metric_weights(config: EvalConfig, frames: int, size: int) -> dict[str, str | None]:
     """The checksum of the weights that each metric would use now, if it can be computed."""
-    found, size = {}, config.data.resolution
-    for name in config.eval.metrics:
-        extractor = extractor_for(name, config.eval)
+    found = {}
+    for name in config.metrics:
+        extractor = extractor_for(name, config)
         with contextlib.suppress(CctError):  # scoring states the reason
-            extractor.require_fit(config.rollout.horizon, size, size)
+            extractor.require_fit(frames, size, size)
             found[name] = weights.obtain(extractor).sha256
     return found
 

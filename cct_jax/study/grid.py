@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from cct_jax import files, settings
-from cct_jax.config import SCHEMES, RunConfig, as_flat, training_identity
+from cct_jax.config import SCHEMES, SOURCES, RunConfig, as_flat, training_identity
 from cct_jax.errors import InputError, require, require_choice
 from cct_jax.report.names import DISPLAY_NAMES, scheme_of
 from cct_jax.study.config import StudyConfig
@@ -54,8 +54,8 @@ class Cell:
     @cached_property
     def training(self) -> str:
         """Equal for the cells of one study that share a run."""
-        config = self.config
-        return files.digest([training_identity(config), config.data.path, config.train.init_from])
+        sources = [value for key, value in as_flat(self.config).items() if key in SOURCES]
+        return files.digest([training_identity(self.config), sources])
 
     @cached_property
     def key(self) -> str:

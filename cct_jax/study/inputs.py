@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cct_jax import keys, records, settings
-from cct_jax.config import RunConfig
+from cct_jax.config import SOURCES, RunConfig, as_flat
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import Dataset, open_dataset
 from cct_jax.errors import CctError
@@ -112,7 +112,8 @@ def _distinct(cells: Sequence[Cell]) -> dict[str, RunConfig]:
 def _as_named(config: RunConfig) -> keys.Key:
     paths = {"data.path": config.data.path, "train.init_from": config.train.init_from}
     tidied = {key: path and os.path.normpath(path) for key, path in paths.items()}
-    return keys.settings_in(config, "data.") | tidied
+    sources = {key: value for key, value in as_flat(config).items() if key in SOURCES}
+    return keys.settings_in(config, "data.") | sources | tidied
 
 
 def _rows(root: Path) -> dict[str, tuple[keys.Key, dict]]:

@@ -1,5 +1,7 @@
 """`--mode=study`: runs whatever a grid still lacks, then writes its report."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 
 from cct_jax import ownership, records, settings
@@ -63,7 +65,8 @@ def write_study_report(base: RunConfig, study: StudyConfig, workdir: Path) -> Pa
 
 
 def _run_pending(tasks: list[Task], study: StudyConfig, unreadable: dict[str, str]) -> None:
-    pending = [task for task in tasks if not _is_current(task)]
+    metric_weights = functools.cache(scores.metric_weights)  # each call reads them all
+    pending = [task for task in tasks if not _is_current(task, metric_weights)]
     print(f"{len(tasks) - len(pending)} of {len(tasks)} tasks are already done", flush=True)
     runnable = []
     for task in pending:
@@ -81,10 +84,11 @@ def _run_pending(tasks: list[Task], study: StudyConfig, unreadable: dict[str, st
         raise CctError("the study was interrupted; the same command resumes it") from None
 
 
-def _is_current(task: Task) -> bool:
-    output = task.output()
+def _is_current(task: Task, metric_weights: Callable) -> bool:
+    config, output = task.cell.config, task.output()
     if output is None or task.status() != "done" or task.damaged_files():
         return False
-    return task.result == "probe" or not scores.used_other_weights(
-        records.read(output, "scores"), scores.metric_weights(task.cell.config)
-    )
+    if task.result == "probe":
+        return True
+    available = metric_weights(config.eval, config.rollout.horizon, config.data.resolution)
+    return not scores.used_other_weights(records.read(output, "scores"), available)
