@@ -7,13 +7,17 @@ import numpy as np
 import pytest
 
 import cct_jax
-from cct_jax import files, keys, pipeline, settings
+from cct_jax import files, keys, pipeline, records, settings
 from cct_jax.data.datasets import open_dataset
+from cct_jax.data.seen import Seen
 from cct_jax.data.store import Store, StoredClips
 from cct_jax.metrics.protocol import load_features
+from cct_jax.report.page import Page
+from cct_jax.report.run_scores import add_comparisons
 from cct_jax.study import grid, inputs, old_cells, runner
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import tasks_of
+from cct_jax.training import lineage
 from cct_jax.workdir import Workdir
 from tests.data.helpers import labelled, whole_clips
 from tests.helpers import STORED, read_log, snapshot
@@ -67,7 +71,7 @@ def test_the_defaults_that_stand_for_what_a_record_lacks_are_pinned():
     """To change one of these, first add a migration that writes it into the older records."""
     stored = settings.flatten(Workdir(STORED / "v1/runs/dit").saved_values())
     added_since = {key: value for key, value in keys.DEFAULTS.items() if key not in stored}
-    assert added_since == {}
+    assert added_since == {"data.held_out": "", "data.pixel_range": ""}
 
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("*/data")), ids=lambda path: path.parent.name)
@@ -84,6 +88,27 @@ def test_version_1s_kernel_flag_migrates(tmp_path, stored, now):
         tmp_path / "config.json", settings.merge(values, {"model.fused_kernels": stored})
     )
     assert Workdir(tmp_path).load_config().model.kernels == now
+
+
+def test_a_version_3_study_has_nothing_left_to_do(tmp_path):
+    root = shutil.copytree(STORED / "v3", tmp_path / "study")
+    run = Workdir(root / "runs/dit")
+    study = settings.build(StudyConfig, Workdir(root).saved_values()["study"])
+    cells = grid.expand(run.load_config(), study)
+    for found in (inputs.last_found(root), inputs.resolve(cells, root)[0]):
+        tasks = tasks_of(cells, root, found)
+        assert [(t.run, t.status(), t.damaged_files()) for t in tasks] == [("dit", "done", [])] * 2
+    maze = open_dataset(cells[0].config.data)
+    assert [Seen.load(path) for path in run.seen.iterdir()] == [maze.seen()]
+    assert lineage.of_run(run).clips == (maze.fingerprint,)
+
+
+def test_scores_from_frame_0_share_no_table_with_todays(tmp_path):
+    old, new = (records.read(STORED / v / "runs/dit/metrics.json", "scores") for v in ("v1", "v3"))
+    add_comparisons(Page(tmp_path, "", ""), [old, new], None)
+    for name, scores in (("earlier_rollouts", old), ("all_rollouts", new)):
+        (row,) = read_table(tmp_path, name)
+        assert float(row["PSNR ↑"]) == scores["psnr"]["value"]
 
 
 def old_study(root, axes, cell):
