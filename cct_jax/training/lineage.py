@@ -90,15 +90,11 @@ NO_DATASET = {"windows": None, "other_data": False, "unknown_data": False, "left
 def unseen(dataset: Dataset, own: Lineage, compared_with: Lineage | None = None) -> Unseen:
     """Models that are compared must have the same clips, so theirs are left out as well."""
     known = own.seen(dataset)
-    unknown_data = len(known) < len(own.clips)
-    further = set(compared_with.clips if compared_with else ())
-    if unknown_data:  # the likeliest guess, as with weights from elsewhere for a public dataset
-        further.add(dataset.fingerprint)
-    others = replace(compared_with or own, clips=tuple(sorted(further - known.keys())))
-    if everything := known | others.seen(dataset):
+    everything = known | (compared_with.seen(dataset) if compared_with else {})
+    if everything:
         dataset = dataset.unseen_by(functools.reduce(operator.or_, everything.values()))
     other_data = bool(set(own.clips) - {dataset.fingerprint, UNKNOWN})
-    return Unseen(dataset, other_data, unknown_data)
+    return Unseen(dataset, other_data, unknown_data=len(known) < len(own.clips))
 
 
 def of_run(workdir: Workdir) -> Lineage:

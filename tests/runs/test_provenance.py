@@ -126,10 +126,10 @@ def garble(path):
 )
 def test_a_damaged_file_is_named_with_a_command_that_makes_it_again(copied, pattern, damage):
     def content():
-        """A record also tells how it was asked for, which the command may spell otherwise."""
+        """The command may spell the settings otherwise, and a PDF holds its date."""
         if path.suffix != ".json":
             return path.read_bytes()
-        return files.read_json(path) | {"config": None, "seal": None}
+        return files.read_json(path) | dict.fromkeys(["config", "files", "seal"])
 
     (path,) = copied.glob(pattern)
     whole = content()
