@@ -42,7 +42,8 @@ def held_out_shards(config: RunConfig, dataset: Dataset) -> list[Shard]:
     shards = []
     for batch_rows in rows.reshape(HELD_OUT_BATCHES, jax.process_count(), -1):
         clips = (batch_rows[jax.process_index()] % available).tolist()
-        batch = windows.held_out_clips(dataset, config.data, clips, config.data.window)
+        among = min(available, len(rows))
+        batch = windows.held_out_clips(dataset, config.data, clips, config.data.window, among)
         shards.append(spread(to_shard(batch, config, first_row=int(batch_rows[0, 0]))))
     return shards
 
