@@ -18,7 +18,8 @@ NAMES = {
     "causal": "model.causal",
     "use_linear_attn": "model.unet.linear_attention",
 }
-NEEDED = ("data.window", "data.context", "data.frame_skip", "data.resolution")
+# The reference's frame skip is ours for both of its datasets, and these are not.
+NEEDED = ("data.window", "data.context", "data.resolution")
 ONLY = {"frame_stack": 1, "objective": "pred_v"}  # what our U-Net and sampler can stand for
 REFERENCE = (
     "The reference's own configs have window 16, context 2, frame skip 2 and resolution 64 for "

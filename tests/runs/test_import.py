@@ -19,7 +19,7 @@ from tests.runs.helpers import cct
 CASES = reference_cases()
 SIGMOID = 1 / (1 + np.exp(np.linspace(-9, 9, 1000, dtype=np.float32)))
 AS_TRAINED = ["--resolution=8"] + [
-    f"--config.data.{setting}" for setting in ("window=6", "context=2", "frame_skip=2")
+    f"--config.data.{setting}" for setting in ("window=6", "context=2")
 ]
 STORED = {"n_frames": 10, "context_frames": 2, "frame_skip": 3, "resolution": 16}
 
@@ -64,7 +64,7 @@ def test_the_clips_shape_is_read_from_the_file_and_a_flag_overrides_it(tmp_path)
 @pytest.mark.parametrize(
     ("stored", "message"),
     [
-        ({}, "give --config.data.window=N --config.data.context=N --config.data.frame_skip=N"),
+        ({}, "give --config.data.window=N --config.data.context=N"),
         (STORED | {"dataset": {"n_frames": 16}}, r"give --config.data.window=10\|16\. "),
         (STORED | {"frame_stack": 2}, "frame_stack=2"),
         (STORED | {"diffusion": {"objective": "pred_x0"}}, "objective=pred_x0"),

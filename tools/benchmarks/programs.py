@@ -117,7 +117,9 @@ def import_checkpoint(bench: Bench) -> Figures:
         theirs = value.transpose(3, 2, 0, 1)[:, :, None] if value.ndim == 4 else value.T
         tensors[weights.reference_name(name, len(sizes.multipliers))] = np.ascontiguousarray(theirs)
     save_file(tensors, path)
-    figures = _timed(bench, "importer.main", path, f"--workdir={bench.folder / 'run'}")
+    data = settings.as_dict(bench.config.data)
+    flags = [f"--config.data.{key}={data[key]}" for key in ("window", "context", "resolution")]
+    figures = _timed(bench, "importer.main", path, f"--workdir={bench.folder / 'run'}", *flags)
     return figures | {"note": f"{path.stat().st_size / 1e6:.0f} MB"}
 
 
