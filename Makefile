@@ -28,6 +28,7 @@ test-slow: $(VENV)/oracles-installed
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 $(VENV)/installed: pyproject.toml setup.py

@@ -4,11 +4,11 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cct_jax.errors import CctError, InputError
+    from cct_jax._support.errors import CctError, InputError
+    from cct_jax.inference.run import Run, load
     from cct_jax.metrics.protocol import score as score_videos
     from cct_jax.probes.influence import influence_matrix, leak_summary
     from cct_jax.probes.layers import leaking_layers
-    from cct_jax.run import Run, load
 
 __all__ = [
     "CctError",
@@ -23,13 +23,13 @@ __all__ = [
 
 # Imported on first use, so that `cct --help` does not wait for JAX.
 _HOMES = {
-    "CctError": "errors:CctError",
-    "InputError": "errors:InputError",
-    "Run": "run:Run",
+    "CctError": "_support.errors:CctError",
+    "InputError": "_support.errors:InputError",
+    "Run": "inference.run:Run",
     "influence_matrix": "probes.influence:influence_matrix",
     "leak_summary": "probes.influence:leak_summary",
     "leaking_layers": "probes.layers:leaking_layers",
-    "load": "run:load",
+    "load": "inference.run:load",
     "score_videos": "metrics.protocol:score",
 }
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cct_jax import settings
+from cct_jax._support import settings
+from cct_jax._support.errors import require, require_choice, require_range
 from cct_jax.data.config import DataConfig
 from cct_jax.diffusion.config import MAX_SEED, DiffusionConfig, RolloutConfig, SchemeConfig
-from cct_jax.errors import require, require_choice, require_range
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.models.config import PRECISIONS, ModelConfig
 from cct_jax.probes.config import ProbeConfig

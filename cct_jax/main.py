@@ -12,8 +12,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from cct_jax import config_files, settings
-from cct_jax.errors import exit_on_error, require
+from cct_jax._support import settings
+from cct_jax._support.errors import exit_on_error, require
+from cct_jax.cli.flags import parse_overrides
 
 MODES = ("prepare", "train", "rollout", "evaluate", "probe", "report", "study", "consistency")
 
@@ -43,7 +44,7 @@ def main(argv: list[str] | None = None) -> None:
     messages.handlers, messages.propagate = [logging.StreamHandler()], False
     messages.setLevel(logging.INFO)
     with exit_on_error():
-        overrides = config_files.parse_overrides(rest)
+        overrides = parse_overrides(rest)
         require(
             flags.config or flags.workdir, "give --config, or the --workdir of a run; see --help"
         )
@@ -51,13 +52,12 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from cct_jax.ownership import kind_of
+    from cct_jax import presets
     from cct_jax.workdir import Workdir
+    from cct_jax.workdir.ownership import kind_of
 
     workdir = (flags.workdir or Path("runs", Path(flags.config).stem)).expanduser()
-    values = (
-        config_files.read_config(flags.config) if flags.config else Workdir(workdir).saved_values()
-    )
+    values = presets.read_config(flags.config) if flags.config else Workdir(workdir).saved_values()
     values = settings.merge(values, overrides)
     kind = kind_of(values)
     modes = {"run": MODES[:-2], "study": ("study", "report"), "consistency": ("consistency",)}[kind]

@@ -1,8 +1,14 @@
-"""Starting points for config files. ml_collections stops here and in `config_files`."""
+"""Config files, and the starting points that they build on. ml_collections stops here."""
+
+import runpy
+from importlib import resources
+from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
-from cct_jax import settings
+from cct_jax._support import settings
+from cct_jax._support.errors import InputError, require
 from cct_jax.config import SCHEMES, RunConfig
 
 
@@ -17,3 +23,23 @@ def paper_config(dataset: str, backbone: str, scheme: str) -> ConfigDict:
     config.model.backbone = backbone
     config.update_from_flattened_dict(SCHEMES[scheme])
     return config
+
+
+def shipped_configs() -> dict[str, Path]:
+    folder = Path(str(resources.files("cct_jax.configs")))
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """The values of a Python file with `get_config()`, or of the shipped config of that name."""
+    shipped = shipped_configs()
+    path = Path(name) if Path(name).is_file() else shipped.get(name.removesuffix(".py"))
+    if path is None:
+        raise InputError(f"{name} is neither a file nor a shipped config ({', '.join(shipped)})")
+    require(
+        path.suffix == ".py", f"{path} is not a Python file; --workdir alone reuses a run's config"
+    )
+    get_config = runpy.run_path(str(path)).get("get_config")
+    if get_config is None:
+        raise InputError(f"{path} defines no get_config()")
+    return get_config().to_dict()

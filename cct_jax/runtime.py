@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from cct_jax import files
-from cct_jax.errors import CctError
+from cct_jax._support import files
+from cct_jax._support.errors import CctError
 
 DETERMINISTIC_FLAG = "--xla_gpu_deterministic_ops=true"
 KEEP_MEMORY = {-1: -1, -4: 0}  # for mallopt: M_TRIM_THRESHOLD is never, and M_MMAP_MAX is none

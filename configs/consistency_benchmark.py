@@ -7,7 +7,7 @@ It trains and downloads nothing, and takes under a minute on two CPU cores.
 
 import ml_collections
 
-from cct_jax import settings
+from cct_jax._support import settings
 from cct_jax.consistency.config import ConsistencyConfig
 
 

@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from cct_jax import config_files, settings
+from cct_jax import presets
+from cct_jax._support import settings
 from cct_jax.config import RunConfig
 from cct_jax.importer import weights
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
 from cct_jax.models.network import Network
-from cct_jax.stages.probe import random_params
+from cct_jax.pipeline.probe import random_params
 
 REPOSITORY = Path(__file__).parent.parent
 STORED = REPOSITORY / "tests" / "stored"
@@ -30,7 +31,7 @@ TINY = {
 
 def smoke(**changes):
     """The smoke config, with `train__steps=3` for `train.steps`."""
-    values = config_files.read_config("smoke")
+    values = presets.read_config("smoke")
     dotted = {key.replace("__", "."): value for key, value in changes.items()}
     return settings.build(RunConfig, settings.merge(values, dotted))
 

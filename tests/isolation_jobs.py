@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 
-from cct_jax.isolation import take_turn
+from cct_jax._support.isolation import take_turn
 
 
 def note(path, text):

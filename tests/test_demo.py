@@ -14,7 +14,7 @@ import pytest
 import cct_jax
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
-from cct_jax.data.video_writer import write_mp4
+from cct_jax.data.video.video_writer import write_mp4
 from tests.helpers import REFERENCE_WEIGHTS, REPOSITORY, finish, start_cct
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ from functools import partial
 
 import pytest
 
-from cct_jax.isolation import Failure, side_by_side, take_turn
+from cct_jax._support.isolation import Failure, side_by_side, take_turn
 from tests import isolation_jobs as jobs
 from tests.helpers import REPOSITORY
 
@@ -37,8 +37,8 @@ def start_script(tmp_path, text):
     script = tmp_path / "script.py"
     script.write_text(
         "from functools import partial\nfrom pathlib import Path\n"
-        "from cct_jax.isolation import side_by_side\nfrom tests import isolation_jobs as jobs\n"
-        + text
+        "from cct_jax._support.isolation import side_by_side\n"
+        "from tests import isolation_jobs as jobs\n" + text
     )
     environment = os.environ | {"PYTHONPATH": str(REPOSITORY)}
     return subprocess.Popen([sys.executable, script], cwd=tmp_path, env=environment)

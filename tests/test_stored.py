@@ -7,18 +7,18 @@ import numpy as np
 import pytest
 
 import cct_jax
-from cct_jax import files, keys, pipeline, records, settings
+from cct_jax import pipeline
+from cct_jax._support import files, settings
+from cct_jax.data.copies.seen import Seen
 from cct_jax.data.datasets import open_dataset
-from cct_jax.data.seen import Seen
 from cct_jax.data.store import Store, StoredClips
 from cct_jax.metrics.protocol import load_features
-from cct_jax.report.page import Page
+from cct_jax.report.draw.page import Page
 from cct_jax.report.run_scores import add_comparisons
 from cct_jax.study import grid, inputs, old_cells, runner
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import tasks_of
-from cct_jax.training import lineage
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, keys, lineage, records
 from tests.data.helpers import labelled, whole_clips
 from tests.helpers import STORED, read_log, snapshot
 from tests.report.helpers import Html, read_table

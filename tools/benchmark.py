@@ -19,10 +19,11 @@ import jax
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from cct_jax import config_files, files, settings
+from cct_jax._support import files, settings
+from cct_jax._support.errors import exit_on_error, require, require_choice, require_range
+from cct_jax.cli.flags import parse_overrides
 from cct_jax.config import RunConfig
-from cct_jax.errors import exit_on_error, require, require_choice, require_range
-from cct_jax.kernel_choice import OLDEST_JAX
+from cct_jax.inference.kernel_choice import OLDEST_JAX
 from tools.benchmarks import cases, processes, table
 
 FORMAT = 1
@@ -108,7 +109,7 @@ def main(argv: list[str] | None = None) -> None:
     options = vars(flags)
     out = options.pop("out")
     with exit_on_error():
-        results = benchmark(changes=config_files.parse_overrides(rest), **options)
+        results = benchmark(changes=parse_overrides(rest), **options)
         print(table.markdown(results))
         if out:
             files.write_json(out, results)

@@ -21,10 +21,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from cct_jax.data.config import DataConfig
+from cct_jax.data.copies.matching import Matcher
+from cct_jax.data.copies.seen import Seen
+from cct_jax.data.copies.signatures import TERMS, UNITS_PER_LEVEL, Signatures, sign
 from cct_jax.data.datasets import open_dataset
-from cct_jax.data.matching import Matcher
-from cct_jax.data.seen import Seen
-from cct_jax.data.signatures import TERMS, UNITS_PER_LEVEL, Signatures, sign
 from cct_jax.data.videos import find_clips, fit_square, read_clip
 
 Video = np.ndarray

@@ -16,7 +16,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # for the oracles in tests/
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
 
-from cct_jax.isolation import take_turn
+from cct_jax._support.isolation import take_turn
 
 NAMES = ("i3d", "lpips", "lpips_vgg", "dinov2", "vjepa")
 
@@ -34,10 +34,10 @@ def _compare(name: str, frames: int, resolution: int, repeats: int) -> dict[str,
     from flax.traverse_util import unflatten_dict
     from huggingface_hub import hf_hub_download
 
+    from cct_jax._support.tensor_files import read_tensors
     from cct_jax.metrics import batching, weights
     from cct_jax.metrics.config import EvalConfig
     from cct_jax.metrics.extractors import extractor_for
-    from cct_jax.tensor_files import read_tensors
     from tests.metrics import oracles
     from tests.metrics.helpers import blotches
 

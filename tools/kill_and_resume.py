@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from cct_jax import files
+from cct_jax._support import files
 
 SETTINGS = {
     "train.steps": 600,

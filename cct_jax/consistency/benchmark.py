@@ -10,16 +10,16 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from tqdm import tqdm
 
-from cct_jax import files, settings
+from cct_jax._support import files, settings
 from cct_jax.consistency.config import ConsistencyConfig
 from cct_jax.consistency.published import Condition
 from cct_jax.consistency.results import SWEEPS, Results, Summary, condition
 from cct_jax.consistency.scenes import MOTIONS, make_scene
 from cct_jax.consistency.strategies import CONTROLS, STRATEGIES, Schedule, Strategy, generate
-from cct_jax.formats import write_record
 from cct_jax.metrics import temporal
-from cct_jax.ownership import require_free_for
 from cct_jax.workdir import Workdir
+from cct_jax.workdir.formats import write_record
+from cct_jax.workdir.ownership import require_free_for
 
 SCENES_PER_CALL = 100  # one compiled shape whatever the count, and small enough for a CPU's cache
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cct_jax.errors import require, require_range
+from cct_jax._support.errors import require, require_range
 
 FRAME_RANGE = (4, 256)  # the gain needs three pairs of adjacent frames
 DIM_RANGE = (2, 4096)

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from cct_jax import settings
+from cct_jax._support import settings
 from cct_jax.consistency import published
 from cct_jax.consistency.config import ConsistencyConfig
 from cct_jax.consistency.published import METRICS, Condition
 from cct_jax.consistency.results import SWEEPS, Results, condition
 from cct_jax.consistency.scenes import MOTIONS
 from cct_jax.consistency.strategies import STRATEGIES
-from cct_jax.report.figures import HOLLOW_POINTS, Panel, Series, bar_figure, line_figure
-from cct_jax.report.page import Page
-from cct_jax.report.tables import Entry, Number, Table, mark_best
+from cct_jax.report.draw.figures import HOLLOW_POINTS, Panel, Series, bar_figure, line_figure
+from cct_jax.report.draw.page import Page
+from cct_jax.report.draw.tables import Entry, Number, Table, mark_best
 
 LABELS = {
     "spatial": "Spatial only",

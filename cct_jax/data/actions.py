@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Int, Shaped
 
-from cct_jax.errors import InputError
+from cct_jax._support.errors import InputError
 
 ACTIONS = ("none", "forward", "left", "right")
 NONE, FORWARD, LEFT, RIGHT = range(len(ACTIONS))

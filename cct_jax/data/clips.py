@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from jaxtyping import Int, UInt8
 
+from cct_jax._support.errors import require
+from cct_jax._support.files import digest
 from cct_jax.data.actions import action_problem
-from cct_jax.data.seen import Seen
-from cct_jax.errors import require
-from cct_jax.files import digest
+from cct_jax.data.copies.seen import Seen
 
 WINDOW_RULE = 2  # raise it whenever the same footage would give other evaluation clips
 ACTIONS_SAMPLED = 1024

@@ -9,12 +9,12 @@ __all__ = ["DATASETS", "Dataset", "open_dataset"]
 
 # Each is a function from DataConfig to Dataset, imported only when it is used.
 DATASETS = {
-    "maze": "cct_jax.data.maze:open_maze",
-    "dmlab": "cct_jax.data.teco:open_dmlab",
-    "minecraft": "cct_jax.data.teco:open_minecraft",
-    "folder": "cct_jax.data.folder:open_folder",
+    "maze": "cct_jax.data.sources.maze:open_maze",
+    "dmlab": "cct_jax.data.sources.teco:open_dmlab",
+    "minecraft": "cct_jax.data.sources.teco:open_minecraft",
+    "folder": "cct_jax.data.sources.folder:open_folder",
 }
-ANY_OTHER_NAME = "cct_jax.data.tfds_source:open_tfds"
+ANY_OTHER_NAME = "cct_jax.data.sources.tfds_source:open_tfds"
 
 
 def open_dataset(config: DataConfig) -> Dataset:

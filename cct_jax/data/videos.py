@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import UInt8
 
-from cct_jax.data.array_files import ARRAY_SUFFIXES, array_frames, is_array_file, stored_video
-from cct_jax.data.clip_files import (
+from cct_jax._support.errors import InputError, require
+from cct_jax._support.threads import map_ahead, usable_cores
+from cct_jax.data.video.array_files import ARRAY_SUFFIXES, array_frames, is_array_file, stored_video
+from cct_jax.data.video.clip_files import (
     VIDEO_SUFFIXES,
     find_clips,
     image_sequences,
@@ -17,8 +19,8 @@ from cct_jax.data.clip_files import (
     natural_key,
     survey,
 )
-from cct_jax.data.image_sequences import image_frames
-from cct_jax.data.pixels import (
+from cct_jax.data.video.image_sequences import image_frames
+from cct_jax.data.video.pixels import (
     READ_ERRORS,
     Break,
     Frame,
@@ -30,9 +32,7 @@ from cct_jax.data.pixels import (
     is_float,
     parse_range,
 )
-from cct_jax.data.playback import play, read_timing
-from cct_jax.data.threads import map_ahead, usable_cores
-from cct_jax.errors import InputError, require
+from cct_jax.data.video.playback import play, read_timing
 
 __all__ = [
     "ARRAY_SUFFIXES",

@@ -6,10 +6,10 @@ from collections.abc import Callable, Generator, Sequence
 
 import numpy as np
 
+from cct_jax._support.errors import InputError, require, require_range
+from cct_jax._support.threads import Result, map_ahead, usable_cores
 from cct_jax.data.clips import Batch, Dataset, Starts, span
 from cct_jax.data.config import DataConfig
-from cct_jax.data.threads import Result, map_ahead, usable_cores
-from cct_jax.errors import InputError, require, require_range
 
 __all__ = ["Batch", "count_held_out", "held_out_clips", "require_held_out", "train_batches"]
 

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass, replace
 
+from cct_jax._support.errors import require, require_choice, require_range
 from cct_jax.diffusion.protocols import PROTOCOLS
 from cct_jax.diffusion.solvers import SOLVERS
-from cct_jax.errors import require, require_choice, require_range
 
 MAX_SEED = 2**31 - 1
 MAX_HORIZON = 16_384

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from cct_jax import ownership, settings
+from cct_jax._support import settings
+from cct_jax._support.errors import require
+from cct_jax._support.tensor_files import read_tensors
 from cct_jax.config import RunConfig
-from cct_jax.errors import require
 from cct_jax.importer import weights
 from cct_jax.importer.hyperparameters import stored_settings
-from cct_jax.tensor_files import read_tensors
-from cct_jax.training import checkpoints
-from cct_jax.training.lineage import UNKNOWN, Lineage
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, checkpoints, ownership
+from cct_jax.workdir.lineage import UNKNOWN, Lineage
 
 SCHEDULE = "diffusion_model.alphas_cumprod"
 # What the reference stores beside the network: tables derived from the schedule, the pixels'

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from cct_jax.errors import InputError, require
+from cct_jax._support.errors import InputError, require
 from cct_jax.importer.stored_config import read_hyperparameters
 
 # Our name for each of the reference's, in its algorithm's config or in its dataset's.

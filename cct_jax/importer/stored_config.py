@@ -8,7 +8,7 @@ from typing import Any
 
 import safetensors
 
-from cct_jax.tensor_files import Inert, reading, unpickle
+from cct_jax._support.tensor_files import Inert, reading, unpickle
 
 MAX_DEPTH = 8  # stored objects may refer to each other in circles
 

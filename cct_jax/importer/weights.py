@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from flax import traverse_util
 
-from cct_jax.errors import InputError, require
+from cct_jax._support.errors import InputError, require
 from cct_jax.models.config import ModelConfig, UNetConfig
 from cct_jax.models.embeddings import frequencies
 from cct_jax.models.network import Network, Params

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import UInt8
 
-from cct_jax.data import pixels, videos
-from cct_jax.data.array_files import is_array_file, stored_video
-from cct_jax.data.clip_files import Survey, survey
-from cct_jax.errors import require
-from cct_jax.files import digest
+from cct_jax._support.errors import require
+from cct_jax._support.files import digest
+from cct_jax.data import videos
+from cct_jax.data.video import pixels
+from cct_jax.data.video.array_files import is_array_file, stored_video
+from cct_jax.data.video.clip_files import Survey, survey
 from cct_jax.metrics.spool import Spool
 
 MAX_SPOOL_BYTES = 2**30  # for one set, since the temporary folder may be in memory

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cct_jax.errors import InputError, require, require_choice, require_range
+from cct_jax._support.errors import InputError, require, require_choice, require_range
 from cct_jax.metrics.clips import Clips, describe
 from cct_jax.metrics.config import PAIRINGS
 from cct_jax.metrics.copied_context import copied_frames

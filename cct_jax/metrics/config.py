@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cct_jax.errors import require, require_choice, require_range
+from cct_jax._support.errors import require, require_choice, require_range
 from cct_jax.metrics.table import METRICS
 
 PAIRINGS = ("names", "order", "none")  # how generated clips find their real ones

@@ -7,8 +7,8 @@ import sys
 import threading
 from pathlib import Path
 
-from cct_jax.errors import CctError
-from cct_jax.files import cache_dir
+from cct_jax._support.errors import CctError
+from cct_jax._support.files import cache_dir
 from cct_jax.metrics.extractors import WeightFile
 
 ANSWER_SECONDS = 4.0

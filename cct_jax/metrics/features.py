@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
-from cct_jax.errors import require, require_choice
-from cct_jax.files import atomic_path
+from cct_jax._support.errors import require, require_choice
+from cct_jax._support.files import atomic_path
 from cct_jax.metrics.statistics import BETWEEN_SETS, STATISTICS, bootstrap_indices
 from cct_jax.metrics.table import METRICS
 

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from cct_jax.errors import CctError, require
-from cct_jax.files import atomic_path, cache_dir, digest
+from cct_jax._support.errors import CctError, require
+from cct_jax._support.files import atomic_path, cache_dir, digest
 from cct_jax.metrics import batching, temporal
 from cct_jax.metrics.clips import Clips
 from cct_jax.metrics.comparison import Comparison, shuffled

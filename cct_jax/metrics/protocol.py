@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cct_jax.errors import CctError, InputError
+from cct_jax._support.errors import CctError, InputError
 from cct_jax.metrics import curves, statistics, weights
 from cct_jax.metrics.clips import Clips
 from cct_jax.metrics.comparison import compare

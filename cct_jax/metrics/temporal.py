@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from cct_jax.errors import require
+from cct_jax._support.errors import require
 
 Frames = Float[ArrayLike, "*clips time dim"]
 PerClip = Float[Array, "*clips"]

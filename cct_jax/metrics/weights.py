@@ -15,12 +15,12 @@ from einops import EinopsError
 from filelock import FileLock
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from cct_jax.errors import CctError, InputError, require
-from cct_jax.files import atomic_path, cache_dir, digest
+from cct_jax._support.errors import CctError, InputError, require
+from cct_jax._support.files import atomic_path, cache_dir, digest
+from cct_jax._support.tensor_files import read_tensors
 from cct_jax.metrics import batching
 from cct_jax.metrics.downloads import download, file_sha256
 from cct_jax.metrics.extractors import Extractor, Tensors, WeightFile
-from cct_jax.tensor_files import read_tensors
 
 FORMAT = 2
 SELF_TEST_TOLERANCE = 1e-4

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cct_jax.errors import require, require_choice, require_range
+from cct_jax._support.errors import require, require_choice, require_range
 
 NORM_GROUPS = 8
 PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "float32": "float32"}

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from cct_jax.errors import require
+from cct_jax._support.errors import require
 from cct_jax.models import dispatch
 from cct_jax.models.attention import CACHE, timeline
 from cct_jax.models.config import PRECISIONS, ModelConfig

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from cct_jax.errors import require_choice, require_range
+from cct_jax._support.errors import require_choice, require_range
 
 METHODS = ("directional", "exhaustive")
 

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 from tqdm import tqdm
 
-from cct_jax.errors import require
+from cct_jax._support.errors import require
 from cct_jax.probes.config import ProbeConfig
 
 Frames = Float[Array, "batch time *frame"]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from cct_jax import records
 from cct_jax.metrics.table import METRICS
+from cct_jax.workdir import records
 
 LIST = ".report.json"
 # The files that come and go, for a folder whose list is lost or that is older than such lists.

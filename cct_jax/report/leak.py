@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cct_jax.report.figures import influence_figure
-from cct_jax.report.page import Page
+from cct_jax.report.draw.figures import influence_figure
+from cct_jax.report.draw.page import Page
+from cct_jax.report.draw.tables import SCIENTIFIC, Entry, Number, Table
 from cct_jax.report.published import ACAUSAL_SHARE
-from cct_jax.report.tables import SCIENTIFIC, Entry, Number, Table
 
 PATHS = ("frames", "levels")
 MEANING = (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cct_jax.report.figures import Series
+from cct_jax.report.draw.figures import Series
 
 POINTS = 100
 CAPTION = (

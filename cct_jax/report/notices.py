@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cct_jax.formats import FROM_FRAME_0
+from cct_jax.workdir.formats import FROM_FRAME_0
 
 FILES_NAMED = 3
 OLD_WINDOWS = (

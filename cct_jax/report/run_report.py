@@ -2,20 +2,21 @@
 
 from pathlib import Path
 
-from cct_jax import settings
+from cct_jax._support import settings
 from cct_jax.config import RunConfig, as_flat
-from cct_jax.formats import Record
 from cct_jax.models.config import ModelConfig
-from cct_jax.report import animation, leak, losses
-from cct_jax.report.figures import Panel, line_figure
+from cct_jax.report import leak, losses
+from cct_jax.report.draw import animation
+from cct_jax.report.draw.figures import Panel, line_figure
+from cct_jax.report.draw.page import Page
+from cct_jax.report.draw.tables import Entry, Table, digits_for
 from cct_jax.report.names import NO_EFFECT, architecture, display, scheme_of
 from cct_jax.report.notices import about_the_clips
-from cct_jax.report.page import Page
 from cct_jax.report.run_scores import add_comparisons, add_scores, band, number
 from cct_jax.report.stored import StoredResults
-from cct_jax.report.tables import Entry, Table, digits_for
-from cct_jax.training.log import read_log
 from cct_jax.workdir import Workdir
+from cct_jax.workdir.formats import Record
+from cct_jax.workdir.log import read_log
 
 CLIPS_SHOWN = 6
 CONTEXT_SHADES = {"true": 1, "shuffled": 3, "other_clip": 0}

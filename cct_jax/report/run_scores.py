@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from cct_jax.config import RunConfig
-from cct_jax.formats import FROM_FRAME_0, Record
 from cct_jax.metrics.features import Span
 from cct_jax.metrics.table import METRICS
-from cct_jax.report.figures import Panel, Series, line_figure
+from cct_jax.report.draw.figures import Panel, Series, line_figure
+from cct_jax.report.draw.page import Page
+from cct_jax.report.draw.tables import Entry, Number, Table, digits_for
 from cct_jax.report.names import display, heading
 from cct_jax.report.notices import OLD_WINDOWS
-from cct_jax.report.page import Page
 from cct_jax.report.published import CAVEAT, Where, published
-from cct_jax.report.tables import Entry, Number, Table, digits_for
+from cct_jax.workdir.formats import FROM_FRAME_0, Record
 
 # The shade and line style of each set of clips.
 STYLES = {

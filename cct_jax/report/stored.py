@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from cct_jax import records
 from cct_jax.config import RunConfig, as_flat
-from cct_jax.formats import Record
 from cct_jax.report import notices
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, records
+from cct_jax.workdir.formats import Record
 
 _MODES = {"rollout": "rollout", "scores": "evaluate", "probe": "probe"}
 

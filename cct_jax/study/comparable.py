@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from cct_jax import records
 from cct_jax.study import runs
 from cct_jax.study.inputs import name_of_data
 from cct_jax.study.tasks import Task
+from cct_jax.workdir import records
 
 
 def on_other_inputs(tasks: Sequence[Task]) -> set[Task]:

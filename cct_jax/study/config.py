@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from cct_jax.errors import require, require_choice, require_range
+from cct_jax._support.errors import require, require_choice, require_range
 from cct_jax.metrics.table import METRICS
 
 

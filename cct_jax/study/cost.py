@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from cct_jax.config import RunConfig
+from cct_jax.inference.sampling import chunk_generator
 from cct_jax.models.config import ModelConfig
 from cct_jax.models.network import Network
-from cct_jax.sampling import chunk_generator
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import Task
 

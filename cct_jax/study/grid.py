@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from cct_jax import files, settings
+from cct_jax._support import files, settings
+from cct_jax._support.errors import InputError, require, require_choice
 from cct_jax.config import SCHEMES, SOURCES, RunConfig, as_flat, training_identity
-from cct_jax.errors import InputError, require, require_choice
 from cct_jax.report.names import DISPLAY_NAMES, scheme_of
 from cct_jax.study.config import StudyConfig
 

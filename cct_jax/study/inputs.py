@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from cct_jax import keys, records, settings
+from cct_jax._support import settings
+from cct_jax._support.errors import CctError
 from cct_jax.config import SOURCES, RunConfig, as_flat
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import Dataset, open_dataset
-from cct_jax.errors import CctError
-from cct_jax.preflight import Comparison
+from cct_jax.pipeline.preflight import Comparison
 from cct_jax.study.grid import Cell, group_by
-from cct_jax.training import lineage
-from cct_jax.training.lineage import Lineage
+from cct_jax.workdir import keys, lineage, records
+from cct_jax.workdir.lineage import Lineage
 
 RECORD = "inputs.json"
 SEEN = "jobs/seen"

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from cct_jax import files
-from cct_jax.errors import CctError, require
+from cct_jax._support import files
+from cct_jax._support.errors import CctError, require
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import unrecorded
 

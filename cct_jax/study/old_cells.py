@@ -6,8 +6,9 @@ Their records have no key, only a name made from their run's name and their sett
 from dataclasses import replace
 from typing import Any
 
-from cct_jax import files, keys, settings
+from cct_jax._support import files, settings
 from cct_jax.study.tasks import Task
+from cct_jax.workdir import keys
 
 _SETTINGS_THEN = {
     "rollout": (

@@ -4,16 +4,16 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from cct_jax import ownership, records, settings
+from cct_jax._support import settings
+from cct_jax._support.errors import CctError, require, require_choice
 from cct_jax.config import RunConfig
-from cct_jax.errors import CctError, require, require_choice
-from cct_jax.formats import write_record
-from cct_jax.stages import scores
+from cct_jax.pipeline import scores
 from cct_jax.study import grid, inputs, old_cells
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.launchers import LAUNCHERS
 from cct_jax.study.tasks import Task, tasks_of, write_job
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, ownership, records
+from cct_jax.workdir.formats import write_record
 
 
 def run_study(base: RunConfig, study: StudyConfig, workdir: Path, dry_run: bool = False) -> None:

@@ -6,13 +6,12 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from cct_jax import files
+from cct_jax._support import files
+from cct_jax._support.errors import CctError
 from cct_jax.config import RunConfig, training_identity
-from cct_jax.errors import CctError
 from cct_jax.study.grid import Cell
 from cct_jax.study.inputs import Inputs, name_of
-from cct_jax.training import lineage
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, lineage
 
 
 class StoredRuns:

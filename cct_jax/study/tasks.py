@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cct_jax import files, keys, records, settings
+from cct_jax._support import files, settings
 from cct_jax.config import RunConfig, training_identity
-from cct_jax.preflight import Comparison
-from cct_jax.stages import rollouts
+from cct_jax.pipeline import rollouts
+from cct_jax.pipeline.preflight import Comparison
 from cct_jax.study.grid import Cell, group_by
 from cct_jax.study.inputs import Inputs, name_of
 from cct_jax.study.runs import StoredRuns
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, keys, records
 
 # The pipeline's modes for a task, by the result that they give.
 MODES = {"scores": ("train", "evaluate"), "probe": ("train", "probe")}

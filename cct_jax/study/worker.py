@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from cct_jax import pipeline, runtime
-from cct_jax.errors import CctError, exit_on_error
+from cct_jax._support.errors import CctError, exit_on_error
 from cct_jax.study.tasks import MODES, read_job, unrecorded
 
 

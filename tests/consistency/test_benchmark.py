@@ -6,12 +6,12 @@ import jax
 import numpy as np
 import pytest
 
-from cct_jax import files, settings
+from cct_jax._support import files, settings
+from cct_jax._support.errors import InputError
 from cct_jax.consistency import benchmark, published, strategies
 from cct_jax.consistency.config import ConsistencyConfig
 from cct_jax.consistency.published import METRICS, Condition, Published
 from cct_jax.consistency.scenes import MOTIONS, make_scene
-from cct_jax.errors import InputError
 from configs import consistency_benchmark
 
 CONFIG = ConsistencyConfig()

@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from cct_jax.errors import InputError
+from cct_jax._support.errors import InputError
 from cct_jax.metrics import temporal
 
 all_metrics = jax.jit(temporal.all_metrics)

@@ -3,12 +3,12 @@ import dataclasses
 import numpy as np
 import pytest
 
+from cct_jax._support.errors import InputError
 from cct_jax.data.actions import UNKNOWN, actions_into
 from cct_jax.data.clips import Batch, Dataset
 from cct_jax.data.config import DataConfig
-from cct_jax.data.encoding import SourceClip
-from cct_jax.data.prepare import open_prepared
-from cct_jax.errors import InputError
+from cct_jax.data.store.encoding import SourceClip
+from cct_jax.data.store.prepare import open_prepared
 from tests.data.helpers import labelled, whole_clips
 
 GOOD = np.array([-1, 0, 1, 2, 3, 1, 2, 3])

@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from cct_jax.data import builder, folder, stamps
+from cct_jax._support.errors import InputError
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
+from cct_jax.data.sources import folder
+from cct_jax.data.store import builder, stamps
 from cct_jax.data.videos import read_clip
 from cct_jax.data.windows import held_out_clips, train_batches
-from cct_jax.errors import InputError
 from tests.data.helpers import (
     labelled,
     labels,

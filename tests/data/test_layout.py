@@ -1,7 +1,7 @@
 import pytest
 
-from cct_jax.data.layout import assign_sides
-from cct_jax.errors import InputError
+from cct_jax._support.errors import InputError
+from cct_jax.data.sources.layout import assign_sides
 
 
 def sides(paths, held_out=""):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import ndimage, stats
 
-from cct_jax.data import maze_render, maze_walk
+from cct_jax._support.errors import InputError
 from cct_jax.data.actions import FORWARD, LEFT, RIGHT, UNKNOWN
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
+from cct_jax.data.sources import maze_render, maze_walk
 from cct_jax.data.windows import count_held_out, held_out_clips, train_batches
-from cct_jax.errors import InputError
 
 CONFIG = DataConfig(resolution=16, window=6, context=2)
 MAZE = open_dataset(CONFIG)
@@ -99,7 +99,7 @@ def test_a_path_is_not_silently_ignored():
 
 def test_the_maze_imports_no_video_or_dataset_library():
     code = (
-        "import sys, cct_jax.data.datasets, cct_jax.data.maze, cct_jax.data.windows;"
+        "import sys, cct_jax.data.datasets, cct_jax.data.sources.maze, cct_jax.data.windows;"
         "print({'av', 'tensorflow_datasets', 'array_record'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

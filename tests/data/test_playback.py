@@ -2,9 +2,9 @@ import av
 import numpy as np
 import pytest
 
-from cct_jax.data.frame_times import frame_period, holds
+from cct_jax._support.errors import InputError
+from cct_jax.data.video.frame_times import frame_period, holds
 from cct_jax.data.videos import frame_rate, read_clip
-from cct_jax.errors import InputError
 from tests.data.footage import save_animation, save_timed, stretches
 from tests.data.helpers import noise
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cct_jax._support.errors import InputError
 from cct_jax.data.config import DataConfig
+from cct_jax.data.copies.matching import Matcher
+from cct_jax.data.copies.seen import Seen
+from cct_jax.data.copies.signatures import TERMS, in_levels, sign
 from cct_jax.data.datasets import open_dataset
-from cct_jax.data.matching import Matcher
-from cct_jax.data.seen import Seen
-from cct_jax.data.signatures import TERMS, in_levels, sign
 from cct_jax.data.videos import read_clip
 from cct_jax.data.windows import require_held_out
-from cct_jax.errors import InputError
 from tests.data.helpers import labelled, labels, save_npy, save_video, whole_clips
 
 

@@ -7,14 +7,14 @@ import jax
 import numpy as np
 import pytest
 
-from cct_jax.data import download, prepare
+from cct_jax._support import download
+from cct_jax._support.errors import CctError, InputError
+from cct_jax._support.files import digest
 from cct_jax.data.actions import ACTIONS, UNKNOWN
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
-from cct_jax.data.store import StoredClips
+from cct_jax.data.store import StoredClips, prepare
 from cct_jax.data.videos import read_clip
-from cct_jax.errors import CctError, InputError
-from cct_jax.files import digest
 from tests.data.helpers import (
     noise,
     npz_bytes,

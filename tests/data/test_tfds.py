@@ -10,9 +10,9 @@ from PIL import Image
 from tensorflow_datasets.core.proto import feature_pb2
 from tensorflow_datasets.proto import tf_example_pb2
 
+from cct_jax._support.errors import InputError
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
-from cct_jax.errors import InputError
 from tests.data.helpers import noise, save_npy, whole_clips
 
 VIDEOS = [noise(seed, 9 + seed) for seed in range(4)]

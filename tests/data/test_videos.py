@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cct_jax.data.video_writer import write_gif, write_mp4
+from cct_jax._support.errors import InputError
+from cct_jax.data.video.video_writer import write_gif, write_mp4
 from cct_jax.data.videos import (
     as_uint8_video,
     find_clips,
@@ -19,7 +20,6 @@ from cct_jax.data.videos import (
     stream_with_breaks,
     survey,
 )
-from cct_jax.errors import InputError
 from tests.data.footage import save_animation, stretches
 from tests.data.helpers import noise, save_images, save_npy, save_video, serve, write_files
 
@@ -362,7 +362,7 @@ def test_one_range_serves_a_whole_set(tmp_path):
 
 @pytest.mark.parametrize("save", [np.save, np.savez_compressed])
 def test_float_arrays_stream(tmp_path, monkeypatch, save):
-    monkeypatch.setattr("cct_jax.data.array_files.BLOCK_BYTES", 2**14)
+    monkeypatch.setattr("cct_jax.data.video.array_files.BLOCK_BYTES", 2**14)
     video = np.full((400, 32, 32, 3), 0.2, np.float32)
     video[-1] = -1  # Only the last frame shows the range.
     save(tmp_path / "long", video)

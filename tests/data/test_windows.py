@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from cct_jax._support.errors import InputError
 from cct_jax.data import store
 from cct_jax.data.actions import UNKNOWN, actions_into
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
 from cct_jax.data.placement import place_clips
 from cct_jax.data.windows import count_held_out, held_out_clips, require_held_out, train_batches
-from cct_jax.errors import InputError
 from tests.data.helpers import labelled, labels, save_npy
 
 TRAIN, TEST = [33, 3, 17, 50], [20, 301, 20, 75]

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from cct_jax import kernel_choice
+from cct_jax.inference import kernel_choice
 from cct_jax.models import dispatch, ops
 
 needs_lowering = pytest.mark.skipif(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from cct_jax.kernel_choice import INTERPRETER
+from cct_jax.inference.kernel_choice import INTERPRETER
 from cct_jax.models import trial
 from cct_jax.models.attention import timeline
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh
 
-from cct_jax import sampling, settings
+from cct_jax._support import settings
 from cct_jax.config import RunConfig
+from cct_jax.inference import sampling
 from cct_jax.models import trial
 from cct_jax.training.state import fresh_items, from_items
 from cct_jax.training.step import Shard, make_stepper, parallel_steps

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from cct_jax.score import main
+from cct_jax.cli.score import main
 from tests.metrics.helpers import noise, save_clips
 
 GENERATED, REAL = noise(2, 3, 6, 12, 12)
@@ -82,7 +82,7 @@ def test_a_range_is_given_printed_and_stored(folders, tmp_path, capsys):
 
 
 def test_help_needs_no_heavy_package():
-    code = "import sys, cct_jax.score as s; s._parser().format_help(); print(*sys.modules)"
+    code = "import sys, cct_jax.cli.score as s; s._parser().format_help(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"jax", "flax", "scipy", "torch"} & set(loaded)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cct_jax._support.errors import InputError
 from cct_jax.data.videos import read_clip
-from cct_jax.errors import InputError
 from cct_jax.metrics.clips import Clips
 from cct_jax.metrics.comparison import compare
 from cct_jax.metrics.copied_context import copied_frames

@@ -8,11 +8,11 @@ import jax
 import numpy as np
 import pytest
 
+from cct_jax._support.tensor_files import read_tensors
 from cct_jax.metrics import batching, statistics, weights
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import black_and_white, extractor_for, i3d, transformer, vjepa
 from cct_jax.metrics.protocol import missing_weights, score
-from cct_jax.tensor_files import read_tensors
 from tests.metrics.helpers import blotches, run
 
 pytestmark = pytest.mark.slow

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pytest
 
-from cct_jax.errors import InputError
+from cct_jax._support.errors import InputError
 from cct_jax.metrics import batching
 from cct_jax.metrics.comparison import shuffled
 from cct_jax.metrics.config import EvalConfig

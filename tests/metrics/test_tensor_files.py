@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from cct_jax.errors import InputError
-from cct_jax.tensor_files import read_tensors
+from cct_jax._support.errors import InputError
+from cct_jax._support.tensor_files import read_tensors
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 

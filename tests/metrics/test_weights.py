@@ -11,7 +11,7 @@ import flax.linen as nn
 import numpy as np
 import pytest
 
-from cct_jax.errors import CctError
+from cct_jax._support.errors import CctError
 from cct_jax.metrics import downloads, weights
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import Extractor, SelfTest, WeightFile, black_and_white, unit_range

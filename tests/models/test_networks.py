@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from flax import traverse_util
 
-from cct_jax.errors import InputError
+from cct_jax._support.errors import InputError
 from cct_jax.importer import weights
 from cct_jax.models import attention
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig

@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from cct_jax import settings
+from cct_jax._support import settings
+from cct_jax._support.errors import InputError
 from cct_jax.config import RunConfig
-from cct_jax.errors import InputError
+from cct_jax.inference.sampling import Sampler
 from cct_jax.models import network
 from cct_jax.models.config import ModelConfig
-from cct_jax.sampling import Sampler
 
 SMALL = {
     "model.backbone": "dit",

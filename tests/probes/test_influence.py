@@ -11,8 +11,8 @@ import cct_jax
 from cct_jax.config import RunConfig
 from cct_jax.models.config import ModelConfig
 from cct_jax.models.network import Network
+from cct_jax.pipeline.probe import measure_leak, random_params
 from cct_jax.probes.influence import level_influence_matrix
-from cct_jax.stages.probe import measure_leak, random_params
 from tests.helpers import random_window, smoke, tiny_model
 
 X, LEVELS = random_window(batch=1, frames=3, size=2)

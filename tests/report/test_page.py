@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cct_jax.report import animation, figures
-from cct_jax.report.page import Page
-from cct_jax.report.tables import Number, Table
+from cct_jax.report.draw import animation, figures
+from cct_jax.report.draw.page import Page
+from cct_jax.report.draw.tables import Number, Table
 from tests.report.helpers import Html
 
 NAME = r'_<script>alert("x")</script> $\notacommand$ {{ 7 * 7 }}'

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from cct_jax import records, settings
+from cct_jax._support import settings
 from cct_jax.config import RunConfig
 from cct_jax.metrics import protocol
 from cct_jax.metrics.config import EvalConfig
@@ -11,9 +11,9 @@ from cct_jax.probes import context
 from cct_jax.probes.influence import leak_summary
 from cct_jax.report import losses
 from cct_jax.report.run_report import write_run_report
-from cct_jax.training.lineage import NO_DATASET
-from cct_jax.training.log import read_log
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, records
+from cct_jax.workdir.lineage import NO_DATASET
+from cct_jax.workdir.log import read_log
 from tests.report.helpers import Html, read_table
 
 CONFIG = settings.replace(RunConfig(), {"data.path": "<script>clips</script>"})

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from cct_jax.report.tables import SCIENTIFIC, Number, Table, digits_for, mark_best
+from cct_jax.report.draw.tables import SCIENTIFIC, Number, Table, digits_for, mark_best
 
 
 def read(table):

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from cct_jax import main
-from cct_jax.training import checkpoints
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, checkpoints
 from tests.helpers import smoke
 
 CONFIG = smoke(model__actions=True, train__ema_decay=0.9)

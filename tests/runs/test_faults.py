@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import cct_jax
-from cct_jax import files, pipeline, records, settings
+from cct_jax import pipeline
+from cct_jax._support import files, settings
 from cct_jax.metrics import measure
-from cct_jax.training import checkpoints, loop
-from cct_jax.workdir import Workdir
+from cct_jax.pipeline import loop
+from cct_jax.workdir import Workdir, checkpoints, records
 from tests.helpers import STORED, read_log, smoke, snapshot
 from tests.runs.helpers import CONFIG, cct, newest, refusal
 

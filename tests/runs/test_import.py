@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import cct_jax
+from cct_jax.cli import import_checkpoint as main
 from cct_jax.diffusion.schedule import Schedule
-from cct_jax.importer import main
 from cct_jax.importer.stored_config import read_hyperparameters
 from cct_jax.importer.weights import PREFIX
 from cct_jax.models.config import UNetConfig

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from cct_jax import main, ownership
-from cct_jax.importer import main as importer
+from cct_jax import main
+from cct_jax.cli import import_checkpoint as importer
+from cct_jax.workdir import ownership
 from tests.helpers import REFERENCE_WEIGHTS, snapshot
 
 COMMANDS = {

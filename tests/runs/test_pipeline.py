@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cct_jax import config_files, pipeline, settings
+from cct_jax import pipeline, presets
+from cct_jax._support import settings
 from cct_jax.config import SCHEMES, RunConfig
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
 from cct_jax.metrics.protocol import missing_weights
-from cct_jax.stages import rollouts
+from cct_jax.pipeline import rollouts
 from cct_jax.workdir import Workdir
 from tests.helpers import read_log, snapshot
 from tests.runs.helpers import CONFIG, cct, refusal
@@ -156,7 +157,7 @@ def test_a_newer_format_is_refused(copied):
 @pytest.mark.parametrize("backbone", ["unet", "dit"])
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_paper_configs_hold_the_papers_settings(dataset, backbone, scheme):
-    config = settings.build(RunConfig, config_files.read_config(f"{dataset}_{backbone}_{scheme}"))
+    config = settings.build(RunConfig, presets.read_config(f"{dataset}_{backbone}_{scheme}"))
     assert (config.data.name, config.model.backbone) == (dataset, backbone)
     assert config.scheme.clean_prefix == (scheme in ("clean_only", "full"))
     assert config.scheme.mask_prefix_loss == (scheme in ("mask_only", "full"))
@@ -172,6 +173,6 @@ def test_paper_configs_hold_the_papers_settings(dataset, backbone, scheme):
 
 @pytest.mark.parametrize("name", ["smoke", "quickstart", "videos"])
 def test_starter_configs_download_nothing(name):
-    config = settings.build(RunConfig, config_files.read_config(name))
+    config = settings.build(RunConfig, presets.read_config(name))
     assert config.data.name in ("maze", "folder")
     assert missing_weights(config.eval) == {}

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import cct_jax
-from cct_jax import files, keys, pipeline, preflight, records, settings
+from cct_jax import pipeline
+from cct_jax._support import files, settings
 from cct_jax.metrics import weights
+from cct_jax.pipeline import preflight, probe
 from cct_jax.report.stored import StoredResults
-from cct_jax.stages import probe
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, keys, records
 from tests.helpers import snapshot
 from tests.report.helpers import Html
 from tests.runs.helpers import CONFIG, cct, refusal, write_clips

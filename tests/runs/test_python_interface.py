@@ -6,7 +6,7 @@ import pytest
 import cct_jax
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
-from cct_jax.sampling import Sampler
+from cct_jax.inference.sampling import Sampler
 from tests.runs.helpers import CONFIG, newest
 
 CONTEXT = np.random.default_rng(0).integers(256, size=(3, 2, 8, 8, 3), dtype=np.uint8)

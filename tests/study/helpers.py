@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from cct_jax import records, settings
+from cct_jax._support import settings
 from cct_jax.config import RunConfig
-from cct_jax.formats import write_record
 from cct_jax.metrics.features import Features, Span, segments
 from cct_jax.study import grid
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import tasks_of
-from cct_jax.training.lineage import NO_DATASET
+from cct_jax.workdir import records
+from cct_jax.workdir.formats import write_record
+from cct_jax.workdir.lineage import NO_DATASET
 
 
 def make_base(**changes):

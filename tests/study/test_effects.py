@@ -5,7 +5,8 @@ from scipy import stats
 from cct_jax.config import SCHEMES
 from cct_jax.metrics.features import Span
 from cct_jax.report.published import published
-from cct_jax.study import effects, runner, tables
+from cct_jax.study import effects, runner
+from cct_jax.study.report import tables
 from cct_jax.study.results import Results
 from cct_jax.study.statistics import Estimate
 from tests.report.helpers import Html, read_table

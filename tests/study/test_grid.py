@@ -1,8 +1,9 @@
 import pytest
 
-from cct_jax import config_files, settings
+from cct_jax import presets
+from cct_jax._support import settings
+from cct_jax._support.errors import InputError
 from cct_jax.config import RunConfig
-from cct_jax.errors import InputError
 from cct_jax.study import cost, grid, runner
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import read_job, tasks_of, write_job
@@ -15,7 +16,7 @@ def expand(axes, **changes):
 
 
 def shipped(name):
-    values = config_files.read_config(name)
+    values = presets.read_config(name)
     study = settings.build(StudyConfig, values.pop("study"))
     return grid.expand(settings.build(RunConfig, values), study)
 
@@ -38,7 +39,7 @@ def test_shipped_studies_have_their_cells_and_runs(name, cells, runs):
 def test_the_paper_study_is_the_sixteen_shipped_configs():
     for cell in shipped("study_paper"):
         name = f"{cell.config.data.name}_{cell.config.model.backbone}_{cell.scheme}"
-        assert cell.config == settings.build(RunConfig, config_files.read_config(name))
+        assert cell.config == settings.build(RunConfig, presets.read_config(name))
 
 
 def test_the_norm_neither_repeats_nor_labels_a_dit():

@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
-from cct_jax import files, pipeline, records, runtime, settings
-from cct_jax.errors import CctError
+from cct_jax import pipeline, runtime
+from cct_jax._support import files, settings
+from cct_jax._support.errors import CctError
 from cct_jax.report import run_report
 from cct_jax.study import grid, inputs, launchers, report, runner, worker
 from cct_jax.study.comparable import on_other_inputs
@@ -14,8 +15,7 @@ from cct_jax.study.config import StudyConfig
 from cct_jax.study.results import Results
 from cct_jax.study.runs import origin_of
 from cct_jax.study.tasks import tasks_of
-from cct_jax.training import lineage
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, lineage, records
 from tests.helpers import STORED, snapshot
 from tests.runs.helpers import CONFIG, write_clips
 from tests.study.helpers import make_base, planted, simulate

@@ -7,11 +7,13 @@ import time
 import pytest
 import submitit
 
-from cct_jax import files, main, pipeline, records
-from cct_jax.errors import CctError, InputError
+from cct_jax import main, pipeline
+from cct_jax._support import files
+from cct_jax._support.errors import CctError, InputError
 from cct_jax.study import grid, launchers, report, runner, worker
 from cct_jax.study.config import SlurmConfig, StudyConfig
 from cct_jax.study.tasks import tasks_of, write_job
+from cct_jax.workdir import records
 from tests.report.helpers import Html, read_table
 from tests.study.helpers import make_base, planted, simulate
 

@@ -5,9 +5,9 @@ from unittest import mock
 
 import pytest
 
-from cct_jax import isolation, settings
+from cct_jax._support import isolation, settings
+from cct_jax._support.errors import InputError
 from cct_jax.config import RunConfig
-from cct_jax.errors import InputError
 from tests.helpers import REPOSITORY
 from tools.benchmark import benchmark
 from tools.benchmarks import cases, measure, processes, table, traffic

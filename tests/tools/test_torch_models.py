@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
-from cct_jax import settings
+from cct_jax._support import settings
 from cct_jax.config import RunConfig
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
 from cct_jax.models.network import Network
-from cct_jax.stages.probe import random_params
+from cct_jax.pipeline.probe import random_params
 from tools.benchmarks import cases
 
 pytestmark = pytest.mark.slow

@@ -2,8 +2,8 @@ import struct
 
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from cct_jax.training.log import TrainLog
 from cct_jax.workdir import Workdir
+from cct_jax.workdir.log import TrainLog
 
 
 def read_events(folder):

@@ -8,9 +8,9 @@ import pytest
 
 from cct_jax.config import SCHEMES
 from cct_jax.data.clips import Batch
-from cct_jax.sampling import chunk_generator
-from cct_jax.stages.probe import random_params
-from cct_jax.training.feed import to_shard
+from cct_jax.inference.sampling import chunk_generator
+from cct_jax.pipeline.feed import to_shard
+from cct_jax.pipeline.probe import random_params
 from cct_jax.training.state import fresh_items, from_items, to_items
 from cct_jax.training.step import Shard, drop_actions, make_stepper, on_devices, parallel_steps
 from tests.helpers import TINY, smoke

@@ -1,8 +1,8 @@
 """The trials behind `model.kernels=auto`, with their figures."""
 
-from cct_jax import kernel_choice
-from cct_jax.errors import CctError
-from cct_jax.isolation import take_turn
+from cct_jax._support.errors import CctError
+from cct_jax._support.isolation import take_turn
+from cct_jax.inference import kernel_choice
 from cct_jax.models import trial
 from cct_jax.models.dispatch import Plan
 from cct_jax.models.network import Network

@@ -20,9 +20,11 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
-from cct_jax import kernel_choice, runtime, settings
+from cct_jax import runtime
+from cct_jax._support import settings
+from cct_jax._support.isolation import take_turn
 from cct_jax.config import RunConfig
-from cct_jax.isolation import take_turn
+from cct_jax.inference import kernel_choice
 from cct_jax.models.config import PRECISIONS
 from cct_jax.models.network import Network
 

@@ -12,10 +12,10 @@ from unittest import mock
 import torch
 from torch import Tensor, nn
 
+from cct_jax._support.isolation import take_turn
 from cct_jax.config import RunConfig
 from cct_jax.diffusion.plan import ladder
 from cct_jax.diffusion.schedule import Schedule
-from cct_jax.isolation import take_turn
 from cct_jax.models.config import PRECISIONS
 from tools.benchmarks.cases import REFERENCE_MODELS
 from tools.benchmarks.measure import Bench, Figures, forward_flops, peak_resident_bytes

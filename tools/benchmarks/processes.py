@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from cct_jax._support.errors import CctError
+from cct_jax._support.isolation import Failure, side_by_side
+from cct_jax._support.threads import usable_cores
 from cct_jax.config import RunConfig
-from cct_jax.data.threads import usable_cores
-from cct_jax.errors import CctError
-from cct_jax.isolation import Failure, side_by_side
 from tools.benchmarks import measure
 from tools.benchmarks.measure import Case, Figures
 

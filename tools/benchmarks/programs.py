@@ -11,13 +11,13 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from safetensors.numpy import save_file
 
-from cct_jax import settings
+from cct_jax._support import settings
+from cct_jax._support.errors import CctError
+from cct_jax._support.isolation import take_turn
 from cct_jax.data.datasets import open_dataset
-from cct_jax.data.video_writer import write_mp4
+from cct_jax.data.video.video_writer import write_mp4
 from cct_jax.data.windows import held_out_clips
-from cct_jax.errors import CctError
 from cct_jax.importer import weights
-from cct_jax.isolation import take_turn
 from cct_jax.models.embeddings import frequencies
 from cct_jax.workdir import Workdir
 from tools import benchmark_data, benchmark_scoring
@@ -103,7 +103,7 @@ def score(bench: Bench, suffix: str) -> Figures:
             write(bench.folder / name / f"{index}.{suffix}", video)
     flags = [f"--{name}={bench.folder / name}" for name in ("generated", "real")]
     flags.append(f"--metrics={','.join(PIXEL_METRICS)}")
-    return _timed(bench, "score", *flags) | {"note": SCORED_NOTE}
+    return _timed(bench, "cli.score", *flags) | {"note": SCORED_NOTE}
 
 
 def show_help(bench: Bench) -> Figures:
@@ -119,7 +119,9 @@ def import_checkpoint(bench: Bench) -> Figures:
     save_file(tensors, path)
     data = settings.as_dict(bench.config.data)
     flags = [f"--config.data.{key}={data[key]}" for key in ("window", "context", "resolution")]
-    figures = _timed(bench, "importer.main", path, f"--workdir={bench.folder / 'run'}", *flags)
+    figures = _timed(
+        bench, "cli.import_checkpoint", path, f"--workdir={bench.folder / 'run'}", *flags
+    )
     return figures | {"note": f"{path.stat().st_size / 1e6:.0f} MB"}
 
 

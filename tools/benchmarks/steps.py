@@ -5,18 +5,18 @@ import itertools
 import jax
 import numpy as np
 
+from cct_jax._support.isolation import take_turn
 from cct_jax.config import RunConfig
 from cct_jax.data import windows
 from cct_jax.data.clips import span
-from cct_jax.data.video_writer import write_mp4
+from cct_jax.data.video.video_writer import write_mp4
 from cct_jax.diffusion.guidance import calls_per_step
-from cct_jax.isolation import take_turn
+from cct_jax.inference.run import Run, plain_network
+from cct_jax.inference.sampling import Sampler
 from cct_jax.models.network import Params
+from cct_jax.pipeline import feed
+from cct_jax.pipeline.start import stepper_with_kernels
 from cct_jax.probes.influence import influence_matrix
-from cct_jax.run import Run, plain_network
-from cct_jax.sampling import Sampler
-from cct_jax.training import feed
-from cct_jax.training.start import stepper_with_kernels
 from cct_jax.training.state import fresh_items, from_items
 from cct_jax.training.step import on_devices, parallel_steps
 from tools.benchmarks.measure import Bench, Figures, forward_flops

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from cct_jax import kernel_choice
 from cct_jax.config import RunConfig
+from cct_jax.inference import kernel_choice
 from cct_jax.models import trial
 from cct_jax.models.dispatch import Card, Nesting, Plan
 from cct_jax.models.network import Network

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
-from cct_jax.errors import require
+from cct_jax._support.errors import require
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.table import METRICS
 

@@ -1,0 +1,1 @@
+"""Errors, files, settings and other helpers that know nothing of video."""

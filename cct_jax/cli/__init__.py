@@ -1,0 +1,1 @@
+"""The commands beside `cct`, and their flags."""

@@ -1,0 +1,1 @@
+"""Recognises footage that a model has seen, also in another form."""

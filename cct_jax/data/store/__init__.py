@@ -1,0 +1,201 @@
+"""The prepared store's format, and reading windows from it.
+
+A clip is cut into blocks of 16 frames, and each block into two compressed records: its even
+frames and its odd frames. A window then decodes little more than the frames it keeps.
+"""
+
+import functools
+import itertools
+import os
+import shutil
+import tempfile
+import weakref
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from array_record.python.array_record_module import ArrayRecordReader
+from jaxtyping import Int, UInt8
+from tensorflow_datasets.proto import tf_example_pb2
+
+from cct_jax._support.errors import InputError, require
+from cct_jax._support.files import digest, read_json
+from cct_jax.data.actions import action_problem, actions_into
+from cct_jax.data.clips import Batch, Starts, span
+from cct_jax.data.placement import place_clips
+from cct_jax.data.store.recording import Recording
+
+FORMAT_VERSION = 1
+BLOCK_FRAMES = 16
+RECORDS_PER_SHARD = 2**16
+INDEX_FILE = "clips.json"
+ACTIONS_FILE = "actions.int8"  # one per frame; a window also needs those of the frames it skips
+
+
+class DamagedStoreError(InputError):
+    def __init__(self, folder: Path, cause: object) -> None:
+        super().__init__(f"the prepared data in {folder} is damaged ({cause})")
+
+
+def open_records(path: Path) -> ArrayRecordReader:
+    return ArrayRecordReader(str(path), "readahead_buffer_size:0,max_parallelism:0")
+
+
+class Store:
+    """`retry` repeats a read that met damage, after a repair. Derived files go in `beside`."""
+
+    def __init__(
+        self,
+        folder: Path,
+        beside: Path | None = None,
+        retry: Callable[[Callable[[], Any]], Any] = lambda read: read(),
+    ) -> None:
+        self.folder, self._beside, self._retry = folder, beside, retry
+        try:
+            self._load(read_json(folder / INDEX_FILE))
+        except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
+            raise DamagedStoreError(folder, error) from error
+
+    def _load(self, index: dict[str, Any]) -> None:
+        self.resolution: int = index["resolution"]
+        self.has_actions: bool = index["has_actions"]
+        self.skipped: list[str] = index["skipped"]
+        self.faults: list[str] = index.get("faults", [])
+        self.lost_sides: list[str] = index.get("lost_sides", [])  # whose every clip was skipped
+        self._action_problem: str = index.get("action_problem", "")
+        self.recordings = [Recording(*row) for row in index["clips"]]
+        self.actions = np.fromfile(self.folder / ACTIONS_FILE, np.int8)
+        require(
+            len(self.actions) == sum(recording.length for recording in self.recordings)
+            and ("checksum" not in index or index["checksum"] == checksum(index, self.actions)),
+            f"{ACTIONS_FILE} and {INDEX_FILE} are not as they were written",
+        )
+        self._shards = {
+            split: [open_records(self.folder / name) for name in names]
+            for split, names in index["shards"].items()
+        }
+        shards = itertools.chain(*self._shards.values())
+        require(all(shard.ok() for shard in shards), "a file of frames is missing or cut short")
+
+    @functools.cached_property
+    def derived(self) -> Path:
+        """A folder for what is computed from the frames, temporary if the cache is read-only."""
+        if self._beside and os.access(self._beside, os.W_OK):
+            return self._beside
+        folder = tempfile.mkdtemp(prefix="cct-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def action_problem(self) -> str:
+        extremes = np.array([self.actions.min(), self.actions.max()])
+        return self._action_problem or action_problem(extremes, "this dataset")
+
+    def blocks(self, clip: Recording) -> Iterator[UInt8[np.ndarray, "time height width 3"]]:
+        """A whole stored clip, in order."""
+        for block, first in enumerate(range(0, clip.length, BLOCK_FRAMES)):
+            count = min(BLOCK_FRAMES, clip.length - first)
+            video = np.empty((count, self.resolution, self.resolution, 3), np.uint8)
+            for parity in range(min(2, count)):
+                number = clip.first_record + 2 * block + parity
+                video[parity::2] = self.read_record(clip.split, number)
+            yield video
+
+    def read_record(self, split: str, number: int) -> UInt8[np.ndarray, "time height width 3"]:
+        try:
+            record = self._read(split, number)
+        except DamagedStoreError:
+            record = self._retry(lambda: self._reopened()._read(split, number))
+        (pixels,) = (
+            tf_example_pb2.Example.FromString(record).features.feature["video"].bytes_list.value
+        )
+        return np.frombuffer(pixels, np.uint8).reshape(-1, self.resolution, self.resolution, 3)
+
+    def _read(self, split: str, number: int) -> bytes:
+        shard, position = divmod(number, RECORDS_PER_SHARD)
+        try:
+            return self._shards[split][shard].read([position])[0]
+        except (RuntimeError, IndexError) as error:
+            raise DamagedStoreError(self.folder, error) from error
+
+    def _reopened(self) -> "Store":
+        fresh = Store(self.folder)
+        require(
+            [clip[:6] for clip in fresh.recordings] == [clip[:6] for clip in self.recordings],
+            f"{self.folder} was prepared again while in use, and now holds other clips; run again",
+        )
+        self._shards = fresh._shards
+        return self
+
+
+def checksum(index: dict[str, Any], actions: Int[np.ndarray, " frames"]) -> str:
+    """Of what ArrayRecord's own checksums do not cover."""
+    return digest(
+        [index["resolution"], index["has_actions"], index["clips"], zlib.crc32(actions.data)]
+    )
+
+
+class StoredClips:
+    def __init__(self, store: Store, recordings: Sequence[Recording], memory_gb: float = 0) -> None:
+        self.store, self.recordings = store, recordings
+        self.lengths = np.array([recording.length for recording in recordings], np.int64)
+        fits = self.lengths.sum() * store.resolution**2 * 3 <= memory_gb * 1e9
+        self._read_record = functools.cache(store.read_record) if fits else store.read_record
+        self._window_offsets = functools.cache(self._count_windows)
+        self._placed = functools.lru_cache(8)(self._place)
+
+    def describe(self) -> str:
+        if not self.recordings:
+            return "no recordings"
+        low, high, count = self.lengths.min(), self.lengths.max(), len(self.lengths)
+        frames = f"{low:,}" if low == high else f"{low:,} to {high:,}"
+        return f"{count:,} recording{'s' * (count > 1)} of {frames} frames"
+
+    def random_starts(self, rng: np.random.Generator, count: int, frames: int, skip: int) -> Starts:
+        offsets = self._window_offsets(span(frames, skip))
+        windows = rng.integers(offsets[-1], size=count)
+        recordings = np.searchsorted(offsets, windows, side="right") - 1
+        return np.stack([recordings, windows - offsets[recordings]], axis=1)
+
+    def fixed_starts(self, frames: int, skip: int, count: int | None = None) -> Starts:
+        """`count` clips, or as many as there is room for."""
+        return self._placed(span(frames, skip), count).copy()
+
+    def read(self, starts: Starts, frames: int, skip: int) -> Batch:
+        size = self.store.resolution
+        video = np.empty((len(starts), frames, size, size, 3), np.uint8)
+        actions = np.empty((len(starts), frames, skip), np.int32)
+        for row, (index, start) in enumerate(starts.tolist()):
+            recording = self.recordings[index]
+            kept = recording.start + start + skip * np.arange(frames)
+            own_actions = self.store.actions[recording.first_action + recording.start :]
+            actions[row] = actions_into(own_actions, kept - recording.start, skip)
+            for record, rows, positions in _runs(int(kept[0]), frames, skip):
+                pixels = self._read_record(recording.split, recording.first_record + record)
+                video[row, rows] = pixels[positions]
+        return Batch(video, actions)
+
+    def _place(self, source_frames: int, count: int | None) -> Starts:
+        keys = [int(digest(recording.piece), 16) for recording in self.recordings]
+        return place_clips(self.lengths, keys, source_frames, count)
+
+    def _count_windows(self, source_frames: int) -> Int[np.ndarray, " recordings+1"]:
+        return np.cumsum(np.r_[0, np.maximum(self.lengths - source_frames + 1, 0)])
+
+
+def _runs(first: int, frames: int, skip: int) -> Iterator[tuple[int, slice, slice]]:
+    """Each record that a window needs, with the slices of the window and the record that match.
+
+    A slice is one copy without the GIL, which the training loop needs for itself.
+    """
+    stride = 1 + skip % 2  # an odd skip alternates between a block's two records
+    for row in range(stride):
+        while row < frames:
+            block, offset = divmod(first + row * skip, BLOCK_FRAMES)
+            rows = range(row, frames, stride)[: len(range(offset, BLOCK_FRAMES, stride * skip))]
+            positions = slice(
+                offset // 2, (offset + (rows[-1] - row) * skip) // 2 + 1, stride * skip // 2
+            )
+            yield 2 * block + offset % 2, slice(row, rows[-1] + 1, stride), positions
+            row = rows[-1] + stride

@@ -1,0 +1,115 @@
+"""Prepares a source once, finds it in the cache afterwards, and makes it again if it is damaged."""
+
+import logging
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import tensorflow_datasets as tfds
+from filelock import FileLock
+
+from cct_jax._support.errors import CctError, InputError, require
+from cct_jax._support.files import cache_dir, digest
+from cct_jax.data.clips import Dataset
+from cct_jax.data.config import DataConfig
+from cct_jax.data.store import FORMAT_VERSION, INDEX_FILE, DamagedStoreError, Store
+from cct_jax.data.store.builder import CctClips, Source, summarise
+from cct_jax.data.store.splits import split_dataset
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+Stamp = Callable[[Path], str]  # changes when the clips may have; is given their place in the cache
+
+STORE = Path(CctClips.name, str(CctClips.VERSION))
+UNFINISHED = "unfinished"
+
+
+def open_prepared(config: DataConfig, origin: str, stamp: Stamp, source: Source) -> Dataset:
+    """`origin` says where the clips come from."""
+    home = _home(config, origin)
+    prepared = _Prepared(home, stamp(home), origin, stamp, source, config.resolution)
+    try:
+        store = prepared.open()
+    except DamagedStoreError:
+        store = prepared.retry(prepared.open)
+    for problems, what in [
+        (store.skipped, f"skipped {len(store.skipped):,} unreadable clip(s)"),
+        (store.faults, f"kept the whole stretches around {len(store.faults):,} break(s)"),
+    ]:
+        if problems:
+            index = store.folder / INDEX_FILE
+            log.warning("%s, all listed in %s%s", what, index, summarise(problems))
+    return split_dataset(store, config)
+
+
+def prepared_stamp(config: DataConfig, origin: str) -> str | None:
+    """The stamp under which `origin` was last prepared, for use when it is out of reach."""
+    stamps = (folder.parent.parent.name for folder in _home(config, origin).glob(f"*/{STORE}"))
+    return next((stamp for stamp in stamps if stamp != UNFINISHED), None)
+
+
+def _home(config: DataConfig, origin: str) -> Path:
+    key = [FORMAT_VERSION, config.name, origin, config.resolution, config.max_clips]
+    if config.held_out or config.pixel_range:
+        key += [config.held_out, config.pixel_range]
+    return cache_dir("data") / f"{config.name.split('/')[0].split(':')[0]}-{digest(key)}"
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    home: Path
+    name: str  # the stamp when the source was opened
+    origin: str
+    stamp: Stamp
+    source: Source
+    resolution: int
+
+    @property
+    def folder(self) -> Path:
+        return self.home / self.name / STORE
+
+    def open(self) -> Store:
+        return Store(self.folder, self.home / self.name, self.retry)
+
+    def retry(self, read: Callable[[], Result]) -> Result:
+        """`read()`, after preparing the store if no other process has done so by now."""
+        self.home.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.home / "lock"):
+            try:
+                return read()
+            except DamagedStoreError as damage:
+                if self.folder.exists():
+                    self._repair(damage)
+                else:
+                    log.info("preparing %s in %s", self.origin, self.folder)
+                    self._build()
+            return read()
+
+    def _repair(self, damage: DamagedStoreError) -> None:
+        log.warning("%s; preparing it again", damage)
+        try:
+            require(
+                self.stamp(self.home) == self.name, f"{self.origin} has changed since it was opened"
+            )
+            self._build()
+        except CctError as error:
+            raise InputError(f"{damage}, and cannot be prepared again: {error}") from error
+
+    def _build(self) -> None:
+        """Nothing is deleted before its replacement is whole, as the source may be out of reach."""
+        scratch = self.home / UNFINISHED
+        shutil.rmtree(scratch, ignore_errors=True)  # what a killed attempt left
+        scratch.mkdir()
+        options = tfds.download.DownloadConfig(try_download_gcs=False)
+        CctClips(self.source, self.resolution, scratch).download_and_prepare(
+            download_config=options
+        )
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.parent.mkdir(parents=True, exist_ok=True)
+        (scratch / STORE).rename(self.folder)
+        for other in self.home.iterdir():
+            if other.is_dir() and other.name != self.name:  # made from files that have changed
+                shutil.rmtree(other, ignore_errors=True)

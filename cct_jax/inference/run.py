@@ -1,0 +1,183 @@
+"""A trained model, as `cct_jax.load` returns it."""
+
+import functools
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import UInt8
+
+from cct_jax import runtime
+from cct_jax._support import settings
+from cct_jax._support.errors import CctError, require
+from cct_jax.config import RunConfig
+from cct_jax.data.actions import ACTIONS, UNKNOWN
+from cct_jax.diffusion.schedule import Levels, Video
+from cct_jax.inference import run_inputs
+from cct_jax.inference.sampling import Sampler, require_frames_fit
+from cct_jax.models.network import Actions, Network, Params
+from cct_jax.workdir import Workdir, checkpoints
+from cct_jax.workdir.records import DamagedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Run:
+    config: RunConfig
+    step: int
+    params: Params
+    weights: str  # "live" or "ema"
+    checksum: str  # of `params`
+    data_fingerprint: str  # of the clips it was trained on; empty for imported weights
+
+    def __repr__(self) -> str:
+        return f"Run({self.config.model.backbone}, step {self.step:,}, {self.weights} weights)"
+
+    @functools.cached_property
+    def denoise(self) -> jax.tree_util.Partial:
+        """`denoise(x, levels, actions=None)` predicts v, in float32 and differentiably.
+
+        `x` is [batch, time, height, width, 3] in [-1, 1], and `levels` is [batch, time].
+        """
+        network = plain_network(self.config)
+        return jax.tree_util.Partial(functools.partial(_checked_denoise, network), self.params)
+
+    def rollout(
+        self,
+        context: Any,
+        horizon: int,
+        seed: int | None = None,
+        actions: Any = None,
+        context_actions: Any = None,
+    ) -> UInt8[np.ndarray, "*batch horizon height width 3"]:
+        """The `horizon` frames after `context`: one clip, a batch of clips, or a video file.
+
+        `actions` gives each new frame a name or an id, or `data.frame_skip` of them. `seed`
+        defaults to `rollout.seed`, which is 0 unless it was set.
+        """
+        config = self._with_rollout(horizon=horizon, seed=seed)
+        clips, batched = run_inputs.as_context(context, config)
+        shape = (len(clips), config.rollout.horizon, *clips.shape[2:])
+        require_frames_fit(
+            config, len(clips), "use --mode=rollout, or fewer clips at a time with different seeds"
+        )
+        before = run_inputs.as_actions(context_actions, clips.shape[:2], batched, config)
+        after = run_inputs.as_actions(actions, shape[:2], batched, config)
+        ids = np.concatenate([before, after], axis=1)
+
+        sampler = Sampler(config, self.params, len(clips), context=clips.shape[1])
+        frames = np.empty(shape, np.uint8)
+        for first in range(0, len(clips), sampler.batch_size):
+            rows = slice(first, first + sampler.batch_size)
+            chunks = sampler.chunks(clips[rows], shape[1], config.rollout.seed, first, ids[rows])
+            np.concatenate(list(chunks), axis=1, out=frames[rows])
+        return frames if batched else frames[0]
+
+    def stream(
+        self,
+        context: Any,
+        actions: Iterable[Any],
+        seed: int | None = None,
+        context_actions: Any = None,
+    ) -> Iterator[UInt8[np.ndarray, "height width 3"]]:
+        """One frame for each action, under the `frame` protocol, for one clip.
+
+        An action is taken from `actions` only when its frame is asked for, so it may depend on
+        the frames so far. None stands for an unknown action.
+        """
+        config = self._with_rollout(protocol="frame", seed=seed)
+        clips, batched = run_inputs.as_context(context, config)
+        require(not batched, "stream takes one clip, shaped [time, height, width, 3]")
+        before = run_inputs.as_actions(context_actions, clips.shape[:2], False, config)
+        sampler = Sampler(config, self.params, clips=1, context=clips.shape[1])
+        rollout = sampler.start(clips, config.rollout.seed, 0, before)
+
+        def frame_after(action: Any) -> np.ndarray:
+            ids = run_inputs.as_actions(None if action is None else [action], (1, 1), False, config)
+            return sampler.advance(rollout, ids)[0, 0]
+
+        return map(frame_after, actions)
+
+    def _with_rollout(self, **changes: Any) -> RunConfig:
+        given = {f"rollout.{key}": value for key, value in changes.items() if value is not None}
+        return settings.replace(self.config, given)
+
+
+def load(workdir: str | os.PathLike, step: int | None = None, **rollout: Any) -> Run:
+    """The run in `workdir` at `step` (default: its newest whole checkpoint).
+
+    Other keywords replace its `rollout` settings, as in `load(workdir, solver="dpm++", steps=20)`.
+    """
+    folder = Workdir(Path(workdir).expanduser())
+    rollout |= {} if step is None else {"checkpoint": step}
+    changes = {f"rollout.{name}": value for name, value in rollout.items()}
+    config = settings.replace(folder.load_config(), changes)
+    if config.rollout.checkpoint < 0:
+        return _as_run(config, checkpoints.restore_newest(folder, config.train.steps))
+    return restore_run(config, folder)
+
+
+def restore_run(config: RunConfig, workdir: Workdir) -> Run:
+    """The checkpoint that `config` asks for, and never an earlier one in its place."""
+    step, steps = config.rollout.checkpoint, workdir.checkpoint_steps()
+    require(step < 0 or step in steps, f"{workdir.root} has no checkpoint {step}; it has {steps}")
+    *earlier, step = checkpoints.steps_up_to(workdir, config.train.steps if step < 0 else step)
+    try:
+        return _as_run(config, checkpoints.restore(workdir, step))
+    except DamagedError as error:
+        advice = "Restore it from a copy"
+        if earlier:
+            again = "--mode=train makes it again, and " if step == steps[-1] else ""
+            advice = f"{again}--config.rollout.checkpoint={earlier[-1]} uses the one before"
+        raise CctError(
+            f"checkpoint {step} of {workdir.root} is damaged: {error}. {advice}"
+        ) from error
+
+
+def _as_run(config: RunConfig, found: checkpoints.Checkpoint) -> Run:
+    runtime.use_compilation_cache()
+    wanted = config.rollout.weights
+    require(wanted != "ema" or "ema" in found.items, f"checkpoint {found.step} has no EMA weights")
+    weights, item = (
+        ("ema", "ema") if wanted != "live" and "ema" in found.items else ("live", "params")
+    )
+    params = jax.device_put(found.items[item], jax.local_devices()[0])
+    checksum, fingerprint = found.record["checksums"][item], found.record["data_fingerprint"]
+    return Run(config, found.step, params, weights, checksum, fingerprint)
+
+
+def plain_network(config: RunConfig) -> Network:
+    """In float32 and without fused kernels, which have no forward-mode derivative."""
+    return Network(config.model, "float32", config.data.frame_skip, config.rollout.recency_bias)
+
+
+def _checked_denoise(
+    network: Network, params: Params, x: Video, levels: Levels, actions: Actions | None = None
+) -> Video:
+    if actions is not None and not isinstance(actions, jax.core.Tracer):
+        actions = jnp.asarray(run_inputs.action_ids(actions))
+    return _denoise(network, params, x, levels, actions)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _denoise(
+    network: Network, params: Params, x: Video, levels: Levels, actions: Actions | None = None
+) -> Video:
+    stride = network.config.stride
+    require(
+        x.ndim == 5 and x.shape[-1] == 3 and x.shape[2] % stride == x.shape[3] % stride == 0,
+        f"x has shape {x.shape}; expected [batch, time, height, width, 3], with height and width "
+        f"multiples of {stride}",
+    )
+    require(x.dtype != np.uint8, "x is uint8; denoise takes floats in [-1, 1]")
+    require(levels.shape == x.shape[:2], f"levels has shape {levels.shape}; expected {x.shape[:2]}")
+    require(actions is None or network.config.actions, "this run has model.actions=False")
+    v = network.denoise(params, x, levels, actions)
+    if actions is None:
+        return v
+    # Under the caller's own jit the ids cannot be refused, and a wrong one would pass as unknown.
+    return jnp.where(jnp.isin(actions, np.arange(UNKNOWN, len(ACTIONS))).all(), v, jnp.nan)

@@ -1,0 +1,106 @@
+"""The training loop. Batches and noise depend on (seed, step) alone, so resuming is exact."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+
+from cct_jax import runtime
+from cct_jax._support.errors import require
+from cct_jax.config import RunConfig
+from cct_jax.data.datasets import Dataset
+from cct_jax.pipeline import feed
+from cct_jax.pipeline.recorder import Recorder
+from cct_jax.pipeline.start import starting_point, stepper_with_kernels
+from cct_jax.training.state import from_items
+from cct_jax.training.step import on_devices, parallel_steps
+from cct_jax.workdir import Workdir, checkpoints
+from cct_jax.workdir.log import mend_log
+
+MEMORY_ADVICE = (
+    "raise train.accumulation, which keeps the result, or lower train.batch_size, data.window "
+    "or data.resolution"
+)
+
+
+def train(config: RunConfig, workdir: Workdir, dataset: Dataset) -> None:
+    """Trains to `train.steps`. On SIGTERM or Ctrl-C it saves, and exits as the signal would."""
+    steps = config.train.steps
+    items, lineage = starting_point(config, workdir, dataset)
+    start = int(items["optimizer"]["step"])
+    if start >= steps:
+        require(
+            steps in workdir.checkpoint_steps(),
+            f"{workdir.root} is at step {start} and has no checkpoint at train.steps={steps}",
+        )
+        if runtime.is_lead():
+            mend_log(workdir.train_log)
+        return
+
+    runtime.wait_for_peers("restored")
+    if runtime.is_lead():
+        checkpoints.set_aside_after(workdir, start)
+        workdir.save_config(config)
+        lineage.save_seen(workdir.seen, dataset)
+    size = sum(leaf.size for leaf in jax.tree.leaves(items["params"]))
+    runtime.say(
+        f"{'Resuming' if start else 'Training'} a {config.model.backbone} of {size:,} parameters "
+        f"from step {start:,} on {jax.device_count()} x {jax.devices()[0].device_kind}"
+    )
+
+    state = on_devices(from_items(items, config.train))
+    train_step, held_out_step = parallel_steps(stepper_with_kernels(config, workdir))
+    flags = (config.scheme.clean_prefix, config.scheme.mask_prefix_loss)
+    seed, stops = feed.seed_and_stops(config.seed)
+    held_out = feed.held_out_shards(config, dataset)
+    shards = feed.train_shards(config, dataset, start)
+    provenance = lineage.provenance(config, dataset.fingerprint)
+    with (
+        runtime.out_of_memory_advice(MEMORY_ADVICE),
+        _caught_signals() as signals,
+        contextlib.closing(shards),
+        contextlib.closing(Recorder(workdir, config.train, start, provenance)) as recorder,
+    ):
+        for step, shard in enumerate(shards, start + 1):
+            state, outcome = train_step(state, shard, seed, stops[bool(signals)], *flags)
+
+            held_out_loss = None
+            if held_out and (step % config.train.held_out_every == 0 or step == steps):
+                losses = [held_out_step(state.params, clips, *flags) for clips in held_out]
+                held_out_loss = jnp.stack(losses).mean()
+            recorder.add(step, outcome, held_out_loss)
+
+            last = step == steps or recorder.stop_agreed
+            if last or step % config.train.checkpoint_every == 0:
+                recorder.save(step, state, last)
+            if last:
+                break
+    runtime.wait_for_peers("saved")
+    if int(state.skipped):
+        runtime.say(f"{int(state.skipped):,} of {step:,} steps were not finite, and were skipped")
+    if recorder.stop_agreed or (signals and jax.process_count() == 1):
+        runtime.say(f"Stopped and saved at step {step:,}; the same command resumes")
+        raise SystemExit(128 + (signals[0] if signals else signal.SIGTERM))
+
+
+@contextlib.contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    """Notes SIGTERM and Ctrl-C instead of dying. A second Ctrl-C interrupts as usual."""
+    caught: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and caught:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

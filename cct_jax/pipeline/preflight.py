@@ -1,0 +1,92 @@
+"""Raises for whatever would stop a later stage, before the workdir is touched."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+
+from cct_jax import runtime
+from cct_jax._support.errors import require
+from cct_jax.config import RunConfig
+from cct_jax.data import windows
+from cct_jax.data.datasets import open_dataset
+from cct_jax.inference import run_inputs
+from cct_jax.inference.sampling import require_frames_fit
+from cct_jax.metrics import protocol
+from cct_jax.pipeline import start
+from cct_jax.workdir import Workdir, lineage
+from cct_jax.workdir.lineage import Lineage, Unseen
+
+
+class Comparison(NamedTuple):
+    """What a study has fixed for all the runs that it compares."""
+
+    ancestors: Lineage  # whose footage none of them is scored on
+    contents: dict[str, str]  # the clips and the evaluation windows, as `Unseen.contents`
+    origin: str  # this run's starting weights
+
+
+def require_fits(config: RunConfig, workdir: Workdir, comparison: Comparison | None) -> None:
+    workdir.require_fits(config)
+    if workdir.checkpoint_steps() and not comparison:  # a study has found this run by its origin
+        start.require_same_origin(config, workdir)
+
+
+def check_and_open(
+    config: RunConfig, workdir: Workdir, modes: set[str], comparison: Comparison | None = None
+) -> Unseen | None:
+    """The dataset, if any of `modes` reads it, without the held-out footage that is trained on."""
+    require_fits(config, workdir, comparison)
+    steps = workdir.checkpoint_steps()
+    trains = "train" in modes and config.train.steps not in steps
+    if trains:
+        require(config.train.steps, "train.steps is 0, and there is no imported checkpoint")
+        start.require_devices_fit(config)
+        if config.train.init_from and not steps:
+            start.require_source_fits(config)
+    if modes == {"report"}:
+        workdir.saved_values()
+    if "rollout" in modes:
+        _check_rollout(config, workdir, steps + [config.train.steps] * trains)
+
+    held_out_rollout = "rollout" in modes and not config.rollout.video
+    if not (modes & {"prepare", "train"} or held_out_rollout or ("probe" in modes and steps)):
+        return None
+    dataset = open_dataset(config.data)
+    if config.model.actions:
+        dataset.require_usable_actions()
+    own = lineage.before_training(config, workdir) if steps or trains else Lineage(workdir.seen)
+    # Training refuses other clips than those that it began with, so they add nothing then.
+    if max(steps, default=0) == 0 and (trains or not steps):
+        own = own.trained_on(dataset)
+    unseen = lineage.unseen(dataset, own, comparison.ancestors if comparison else None)
+    if comparison:
+        require(
+            unseen.contents == comparison.contents and (steps or own.origin == comparison.origin),
+            "the clips or the weights in train.init_from have changed since the study began; "
+            "start it again, and it will use them as they are now",
+        )
+    if held_out_rollout:
+        frames = config.data.context + config.rollout.horizon
+        windows.require_held_out(unseen.dataset, config.data, config.rollout.num_clips, frames)
+    if trains and config.model.actions and not dataset.has_actions:
+        runtime.say("warning: this data has no actions, so the model will learn to follow none")
+    if trains and "evaluate" in modes and runtime.is_lead():
+        for metric, reason in protocol.missing_weights(config.eval).items():
+            runtime.say(f"warning: {metric} will not be scored: {reason}")
+    return unseen
+
+
+def _check_rollout(config: RunConfig, workdir: Workdir, steps: list[int]) -> None:
+    """`steps` are the checkpoints that there will be once training has ended."""
+    rollout = config.rollout
+    require(steps, f"{workdir.root} has no checkpoint; train it first, with --mode=train")
+    require(
+        rollout.checkpoint in (-1, *steps),
+        f"rollout.checkpoint is {rollout.checkpoint}; choose from {steps}",
+    )
+    clips = 1 if rollout.video else rollout.num_clips
+    at_once = min(clips, rollout.batch_size * jax.local_device_count())
+    require_frames_fit(config, at_once, "lower rollout.batch_size or rollout.horizon")
+    if rollout.video:
+        run_inputs.read_opening(Path(rollout.video), config)

@@ -1,0 +1,139 @@
+"""`--mode=probe`: the leak probe, and on a trained model the test of its use of context."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+from tqdm import trange
+
+from cct_jax import runtime
+from cct_jax._support import files, settings
+from cct_jax.config import RunConfig, as_flat
+from cct_jax.data import windows
+from cct_jax.data.datasets import Dataset
+from cct_jax.diffusion.schedule import Schedule
+from cct_jax.inference.run import Run, plain_network
+from cct_jax.models.network import Network, Params
+from cct_jax.probes import context
+from cct_jax.probes.influence import influence_matrix, leak_summary, level_influence_matrix
+from cct_jax.probes.layers import leaking_layers
+from cct_jax.workdir import NETWORK_KEYS, Workdir, keys, records
+from cct_jax.workdir.lineage import NO_DATASET, Unseen
+
+RECORD = "probe.json"
+DEPENDS_ON = (
+    *(*NETWORK_KEYS, "probe.", "seed", "rollout.num_clips", "rollout.recency_bias"),
+    *("data.name", "data.resolution", "data.frame_skip", "data.window"),
+)
+
+
+def write_probe(
+    config: RunConfig, workdir: Workdir, run: Run | None, unseen: Unseen | None
+) -> Path:
+    """Without a `run`, probes the architecture on random weights. Returns the record's file."""
+    weights = {
+        "step": run.step if run else None,
+        "weights": run.weights if run else "random",
+        "checksum": run.checksum if run else None,
+    }
+    key = keys.settings_in(config, *DEPENDS_ON, but=("model.kernels",)) | weights
+    key |= unseen.contents if unseen else {}
+    name = f"{f'step{run.step}' if run else 'random'}-{files.digest(key)}"
+    found = keys.find(key, workdir.probes.glob(f"*/{RECORD}"), "probe")
+    path = next(iter(found), workdir.probes / name / RECORD)
+    if not records.damaged_files(path, "probe"):
+        return path
+
+    record: dict[str, Any] = weights | {
+        "seed": config.seed,
+        "model": settings.as_dict(config.model),
+        "data": settings.as_dict(config.data),
+        **(unseen.facts if unseen else NO_DATASET | {"source": None}),
+        "num_clips": config.rollout.num_clips,
+        "recency_bias": config.rollout.recency_bias,
+        "settings": settings.as_dict(config.probe),
+        "config": as_flat(config),
+        "key": key,
+    }
+    from cct_jax.report.draw import figures  # Matplotlib is slow to import
+
+    network = plain_network(config)
+    denoise = Partial(network.denoise, run.params if run else random_params(network, config.seed))
+    with runtime.out_of_memory_advice("lower probe.chunk or rollout.batch_size"):
+        record |= {"name": path.parent.name, **measure_leak(denoise, config)}
+        record["context_test"] = _context_test(denoise, config, unseen.dataset) if unseen else None
+    matrices = {
+        f"through the {key}": np.array(record[key]["matrix"]) for key in ("frames", "levels")
+    }
+    drawn = figures.save(figures.influence_figure(matrices), path.with_name("influence"))
+    records.write(path, record, drawn)
+    return path
+
+
+def random_params(network: Network, seed: int) -> Params:
+    """Initial weights with no zero tensor left, since AdaLN-Zero would pass any leak test."""
+    rng = np.random.default_rng(seed)
+
+    def wake(leaf: np.ndarray) -> np.ndarray:
+        scale = len(leaf) ** -0.5 if leaf.ndim > 1 else 0.1
+        return leaf if leaf.any() else scale * rng.standard_normal(leaf.shape, np.float32)
+
+    return jax.tree.map(wake, jax.device_get(jax.jit(network.init)(jax.random.key(seed))))
+
+
+def measure_leak(denoise: Partial, config: RunConfig) -> dict[str, Any]:
+    """Probes one window of standard normal frames at uniformly random levels."""
+    data, top, rng = config.data, config.diffusion.levels, np.random.default_rng(config.seed)
+    x = rng.standard_normal((1, data.window, data.resolution, data.resolution, 3), np.float32)
+    inputs: tuple[Any, Any, Any] = (denoise, x, rng.integers(top, size=x.shape[:2], dtype=np.int32))
+    matrices = {
+        "frames": influence_matrix(*inputs, config.probe.method, config.seed, config.probe.chunk),
+        "levels": level_influence_matrix(*inputs, top),
+    }
+    found = {key: leak_summary(m) | {"matrix": m.tolist()} for key, m in matrices.items()}
+    leaks = found["frames"]["verdict"] == "leaks"
+    return found | {"leaking_layers": leaking_layers(*inputs, config.seed) if leaks else {}}
+
+
+def summary(record: dict[str, Any]) -> str:
+    lines = [f"Leak probe, on {record['weights']} weights:"]
+    for key in ("frames", "levels"):
+        found = record[key]
+        ratio = f" ({found['ratio']:.2%} of causal)" if found["ratio"] else ""
+        lines.append(
+            f"  through the {key}: {found['verdict']}; acausal mass {found['acausal_mass']:.3g}"
+            f"{ratio}, causal mass {found['causal_mass']:.3g}"
+        )
+    for kind in sorted(set(record["leaking_layers"].values())):
+        paths = [path for path, name in record["leaking_layers"].items() if name == kind]
+        lines.append(f"  {len(paths)} {kind} layers leak: {', '.join(paths)}")
+    if test := record["context_test"]:
+        frames, loss = test["context_frames"][-1], test["loss"]["true"][-1]["value"]
+        lines.append(f"Loss on one frame after {frames} true context frames: {loss:.4f}")
+        for name, gaps in test["gap_to_true"].items():
+            low, high = gaps[-1]["interval"]
+            lines.append(f"  {name} context: {gaps[-1]['value']:+.4f} [{low:+.4f}, {high:+.4f}]")
+    return "\n".join(lines)
+
+
+def _context_test(denoise: Partial, config: RunConfig, dataset: Dataset) -> dict[str, Any] | None:
+    data, schedule = config.data, Schedule(config.diffusion)
+    count = min(config.rollout.num_clips, windows.count_held_out(dataset, data, data.window))
+    if count < 2 or data.window < 2:
+        return None
+    level = round(config.probe.target_level * (schedule.levels - 1))
+    size, losses = min(config.rollout.batch_size, count), []
+    for first in trange(0, count, size, desc="context test", delay=5, mininterval=1):
+        own = (first + np.arange(size)) % count
+        clips, others = (
+            windows.held_out_clips(dataset, data, rows.tolist(), data.window, among=count)
+            for rows in (own, (own + count // 2) % count)
+        )
+        losses.append(
+            context.context_losses(
+                denoise, schedule, level, clips.video, others.video, clips.actions, own
+            )
+        )
+    return context.summarise(np.concatenate(losses, axis=-1)[..., :count], data.window, level)

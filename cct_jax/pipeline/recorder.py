@@ -1,0 +1,96 @@
+"""Keeps a run's log and checkpoints, without making the device wait for the disk."""
+
+import collections
+import math
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+from jaxtyping import Array, Float
+
+from cct_jax import runtime
+from cct_jax._support.errors import CctError
+from cct_jax.training.config import TrainConfig
+from cct_jax.training.state import TrainState, to_items
+from cct_jax.training.step import Outcome
+from cct_jax.workdir import Workdir, checkpoints
+from cct_jax.workdir.formats import Record
+from cct_jax.workdir.log import TrainLog
+
+STEPS_IN_FLIGHT = 4  # how far the host runs ahead of the results that it reads
+
+
+class Recorder:
+    """Every process reads the same results at the same step; only the lead writes."""
+
+    def __init__(
+        self, workdir: Workdir, config: TrainConfig, start: int, provenance: Record
+    ) -> None:
+        self._workdir, self._config, self._provenance = workdir, config, provenance
+        self._log = TrainLog(workdir, start, config.steps) if runtime.is_lead() else None
+        self._in_flight: collections.deque[tuple[int, Outcome, Any]] = collections.deque()
+        self._writer = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
+        self._diverging = False
+        self.stop_agreed = False
+
+    def add(self, step: int, outcome: Outcome, held_out_loss: Float[Array, ""] | None) -> None:
+        jax.copy_to_host_async(outcome)
+        self._in_flight.append((step, outcome, held_out_loss))
+        self._read(leave=STEPS_IN_FLIGHT)
+        if self._saving and self._saving.done():
+            self._finish_saving()
+
+    def save(self, step: int, state: TrainState, last: bool) -> None:
+        self._read(leave=0)
+        if self._diverging:  # such weights must not push the good checkpoints out
+            if last:
+                raise self._diverged(step)
+            return
+        if self._log:
+            self._log.sync()
+            self._finish_saving()
+            self._saving = self._writer.submit(self._write, step, to_items(state))
+
+    def close(self) -> None:
+        try:
+            self._finish_saving()
+        finally:
+            self._writer.shutdown()
+            if self._log:
+                self._log.close()
+
+    def _read(self, leave: int) -> None:
+        while len(self._in_flight) > leave:
+            step, outcome, held_out_loss = self._in_flight.popleft()
+            values = {"loss": float(outcome.loss), "grad_norm": float(outcome.grad_norm)}
+            skipped_in_a_row = int(outcome.skipped_in_a_row)
+            if held_out_loss is not None:
+                values["held_out_loss"] = float(held_out_loss)
+            if skipped_in_a_row:
+                values["skipped"] = True
+            if self._log:
+                self._log.write(step, values)
+            self.stop_agreed |= bool(outcome.stop)
+            # fp16 finding its loss scale overflows the gradients, and leaves the loss finite.
+            self._diverging = skipped_in_a_row > 1 and not math.isfinite(values["loss"])
+            if skipped_in_a_row >= self._config.max_nonfinite:
+                raise self._diverged(step)
+
+    def _diverged(self, step: int) -> CctError:
+        return CctError(
+            f"training stopped at step {step} after repeated non-finite losses or gradients, and "
+            "that state was not saved. In a new --workdir, try a lower train.learning_rate or "
+            "another train.precision; train.init_from starts from this one's last checkpoint"
+        )
+
+    def _write(self, step: int, items: dict[str, Any]) -> None:
+        checkpoints.save(self._workdir, step, items, self._provenance)
+        if step == self._config.steps:
+            checkpoints.keep(self._workdir, step)
+        checkpoints.rotate(self._workdir, self._config.keep_checkpoints)
+
+    def _finish_saving(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()

@@ -1,0 +1,81 @@
+"""`--mode=evaluate`: a rollout's scores, kept beside it under a name for what they depend on."""
+
+import contextlib
+from pathlib import Path
+
+import numpy as np
+
+from cct_jax._support import files, settings
+from cct_jax._support.errors import CctError
+from cct_jax.config import RunConfig
+from cct_jax.data.datasets import Dataset
+from cct_jax.metrics import protocol, weights
+from cct_jax.metrics.config import EvalConfig
+from cct_jax.metrics.extractors import extractor_for
+from cct_jax.pipeline.rollouts import RECORD, has_floor, held_out_clips
+from cct_jax.workdir import keys, records
+from cct_jax.workdir.formats import Record
+
+
+class _FloorClips:
+    """As many held-out clips again as were rolled out, and none of the same, read on demand."""
+
+    def __init__(self, config: RunConfig, dataset: Dataset) -> None:
+        self._config, self._dataset = config, dataset
+
+    def __len__(self) -> int:
+        return self._config.rollout.num_clips
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        clip = len(self) + range(len(self))[index]
+        return held_out_clips(self._config, self._dataset, range(clip, clip + 1)).video[0]
+
+
+def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
+    """Returns the scores' file. The per-clip features lie beside it, as `.npz`."""
+    made = records.read(rollout / RECORD, "rollout")
+    clips = {name: checksum for name, checksum in made["files"].items() if name.endswith(".npy")}
+    key = keys.settings_in(config, "eval.") | {"clips": files.digest(clips)}
+    # Weights that are out of reach today are no reason to lose a score, so they are not in `key`.
+    available = metric_weights(config.eval, config.rollout.horizon, config.data.resolution)
+    found = keys.find(key, rollout.glob("scores/[!.]*.json"), "scores")
+    fitting = (path for path, saved in found.items() if not used_other_weights(saved, available))
+    path = next(fitting, rollout / "scores" / f"{files.digest([key, available])}.json")
+    whole = path in found and not records.damaged_files(path, "scores")
+    if whole and not _could_score_more(found[path], config, available):
+        return path
+
+    features = path.with_suffix(".npz")
+    scores = protocol.score(
+        rollout / "generated",
+        rollout / "real",
+        context=config.data.context,
+        config=config.eval,
+        reference=_FloorClips(config, dataset) if has_floor(config, dataset) else None,
+        features_path=features,
+    )
+    chosen = settings.flatten({"eval": settings.as_dict(config.eval)})
+    about = {"rollout": records.without_bookkeeping(made), "config": chosen, "key": key}
+    records.write(path, scores | about, [features])
+    return path
+
+
+def metric_weights(config: EvalConfig, frames: int, size: int) -> dict[str, str | None]:
+    """The checksum of the weights that each metric would use now, if it can be computed."""
+    found = {}
+    for name in config.metrics:
+        extractor = extractor_for(name, config)
+        with contextlib.suppress(CctError):  # scoring states the reason
+            extractor.require_fit(frames, size, size)
+            found[name] = weights.obtain(extractor).sha256
+    return found
+
+
+def used_other_weights(saved: Record, available: dict[str, str | None]) -> bool:
+    return any(saved[name].get("weights_sha256", now) != now for name, now in available.items())
+
+
+def _could_score_more(saved: Record, config: RunConfig, available: dict[str, str | None]) -> bool:
+    """Whether a metric failed, or lacked weights that have arrived since."""
+    failed = any(saved[name].get("failed") for name in config.eval.metrics)
+    return failed or any(saved[name].get("needs_weights") for name in available)

@@ -1,0 +1,104 @@
+"""What must hold before training, and the state that it starts from."""
+
+import functools
+import os
+from dataclasses import replace
+from typing import Any
+
+import jax
+
+from cct_jax import runtime
+from cct_jax._support.errors import InputError, require
+from cct_jax.config import RunConfig
+from cct_jax.data.datasets import Dataset
+from cct_jax.inference import kernel_choice
+from cct_jax.training.state import fresh_items
+from cct_jax.training.step import INIT, Stepper, make_stepper, stream_key
+from cct_jax.workdir import NETWORK_KEYS, Workdir, checkpoints, lineage
+from cct_jax.workdir.lineage import Lineage
+from cct_jax.workdir.records import DamagedError
+
+
+def require_devices_fit(config: RunConfig) -> None:
+    train, devices = config.train, jax.device_count()
+    parts = devices * train.accumulation
+    require(
+        train.batch_size % parts == 0,
+        f"train.batch_size ({train.batch_size}) does not split over {devices} device(s) and "
+        f"train.accumulation={train.accumulation}; use a multiple of {parts}",
+    )
+    require(
+        not train.deterministic or runtime.DETERMINISTIC_FLAG in os.environ.get("XLA_FLAGS", ""),
+        f"train.deterministic from Python needs XLA_FLAGS={runtime.DETERMINISTIC_FLAG}, "
+        "set before JAX starts",
+    )
+
+
+def require_source_fits(config: RunConfig) -> None:
+    """`train.init_from` must hold a checkpoint of the same network and noise schedule."""
+    source = lineage.source_of(config)
+    action_layer = ("data.frame_skip",) if config.model.actions else ()
+    changes = source.differences(config, NETWORK_KEYS + action_layer)
+    require(not changes, f"train.init_from={source.root} holds another model: {changes}")
+
+
+def require_same_origin(config: RunConfig, workdir: Workdir) -> None:
+    """A run that has begun cannot take other starting weights, though they may have moved."""
+    saved, wanted = workdir.load_config(), config.train.init_from
+    if wanted and workdir.checkpoint_steps() == [0]:
+        raise InputError(f"{workdir.root} starts from imported weights; unset train.init_from")
+    same = wanted == saved.train.init_from
+    if not same and wanted and saved.train.init_from:
+        source = lineage.source_of(config)
+        there = {record["checksums"]["params"] for record in source.checkpoint_records()}
+        respelled = source.root.resolve() == lineage.source_of(saved).root.resolve()
+        same = respelled or lineage.of_run(workdir).origin in there
+    require(
+        same,
+        f"{workdir.root} holds a run with a different config: train.init_from is "
+        f"{saved.train.init_from!r} there and {wanted!r} here. Choose another --workdir, or set "
+        "train.init_from as it is there",
+    )
+
+
+def stepper_with_kernels(config: RunConfig, workdir: Workdir | None = None) -> Stepper:
+    stepper, data = make_stepper(config), config.data
+    clips = config.train.batch_size // (jax.device_count() * config.train.accumulation)
+    calls = functools.partial(stepper.network.calls, clips, data.window, data.resolution)
+    network, summary = kernel_choice.choose(stepper.network, calls, workdir)
+    runtime.say(f"Kernels for training: {summary}")
+    return replace(stepper, network=network)
+
+
+def starting_point(
+    config: RunConfig, workdir: Workdir, dataset: Dataset
+) -> tuple[dict[str, Any], Lineage]:
+    """The newest checkpoint, or a fresh optimizer on imported, borrowed or random weights."""
+    if workdir.checkpoint_steps():
+        newest, before = checkpoints.restore_newest(workdir), lineage.of_run(workdir)
+        if newest.step > 0:
+            _require_same_clips(newest.record["data_fingerprint"], config, workdir, dataset)
+            return newest.items, before
+        params = newest.items["params"]
+    elif config.train.init_from:
+        step, before = lineage.newest_of_source(config)
+        try:
+            params = checkpoints.restore(lineage.source_of(config), step).items["params"]
+        except DamagedError as error:
+            raise lineage.damaged_source(config, error) from error
+    else:
+        init = jax.jit(make_stepper(config).network.init)
+        params, before = jax.device_get(init(stream_key(config.seed, INIT))), Lineage(workdir.seen)
+    return fresh_items(params, config.train), before.trained_on(dataset)
+
+
+def _require_same_clips(
+    fingerprint: str, config: RunConfig, workdir: Workdir, dataset: Dataset
+) -> None:
+    require(
+        fingerprint == dataset.fingerprint,
+        f"{workdir.root} was trained on other clips than data.name={config.data.name} "
+        f"data.path={config.data.path!r} holds now. To train further on these, choose another "
+        f"--workdir and set train.init_from={workdir.root}; to use the model as it is, give "
+        "--mode=rollout or --mode=evaluate",
+    )

@@ -1,0 +1,1 @@
+"""Pages, figures, tables and animations, for any report."""

@@ -1,0 +1,67 @@
+"""The rollouts that a study's report shows: playing, and as the paper's Figures 4 and 5."""
+
+import numpy as np
+
+from cct_jax.report.draw.animation import Clip, load_clips
+from cct_jax.report.draw.figures import filmstrip_figure
+from cct_jax.report.draw.page import Page
+from cct_jax.report.names import display
+from cct_jax.study.effects import schemes_in
+from cct_jax.study.grid import Setting, describe
+from cct_jax.study.report.figures import MAX_PANELS
+from cct_jax.study.results import Results
+
+STRIP_FRAMES = 8
+
+
+def add_rollouts(page: Page, results: Results, metric: str) -> None:
+    page.section("Rollouts")
+    shown = results.settings[:MAX_PANELS]
+    schemes = schemes_in([*results.features])
+    rows = {}
+    for setting in shown:
+        clips = _clips(results, setting, 0)
+        blank = np.zeros((0, 1, 1, 3), np.uint8)
+        if clips:
+            rows[describe(setting, "")] = [clips.get(name, blank) for name in ("Truth", *schemes)]
+    context = results.first_cell(results.arms_of(shown[0])[0]).config.data.context
+    caption = "The first held-out clip, under the first seed. Each run's own report has more."
+    columns = ["Truth", *map(display, schemes)]
+    page.rollouts("rollouts", "Rollouts", caption, rows, context, columns)
+
+    index, why = _typical_clip(results, shown[0], metric)
+    clips = {display(name): c[context:] for name, c in _clips(results, shown[0], index).items()}
+    if not clips:
+        return
+    frames = np.arange(min(map(len, clips.values())))
+    ends = ((4, "first", frames[:STRIP_FRAMES]), (5, "last", frames[-STRIP_FRAMES:]))
+    for number, end, times in ends:
+        figure = filmstrip_figure({name: c[times] for name, c in clips.items()}, list(times + 1))
+        where = f" ({describe(shown[0])})" if shown[0] else ""
+        caption = f"The {end} generated frames of clip {index}{where}, {why}."
+        page.figure(f"figure_{number}", f"Figure {number}", caption, figure)
+
+
+def _clips(results: Results, setting: Setting, index: int) -> dict[str, Clip]:
+    found: dict[str, Clip] = {}
+    for arm in results.arms_of(setting):
+        rollout = results.score_files[results.first_cell(arm)].parent.parent
+        for real, generated in zip(*load_clips(rollout, [index]), strict=True):
+            found = {"Truth": real} | found | {arm[1]: generated}
+    return found
+
+
+def _typical_clip(results: Results, setting: Setting, metric: str) -> tuple[int, str]:
+    """As in the paper, the clip at the median change from DF to Full."""
+    scores = []
+    for arm in ((setting, "df"), (setting, "full")):
+        measured = results.features[results.first_cell(arm)].metrics if arm in results.arms else {}
+        if metric not in measured:
+            return 0, "the first held-out one"
+        values = measured[metric]["generated"][results.whole(arm)]
+        # A distance between sets has no value for one clip; its features' distance stands in.
+        scores.append(
+            values if values.ndim == 1 else np.square(np.diff(values, axis=1)).sum((1, 2))
+        )
+    order = np.argsort(scores[1] - scores[0])
+    return int(order[len(order) // 2]), f"the median by Full's change in {display(metric)} from DF"
