@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float
 from cct_jax.models.embeddings import rotate
 
 Tokens = Float[Array, "batch time pixels width"]
-Packed = Float[Array, "batch time pixels 3*inner"]  # q, k and v side by side
+Packed = Float[Array, "batch time pixels projected"]  # q, k and v side by side
 LogitBias = Float[Array, "time keys"]  # added to temporal logits; cached frames are the first keys
 Cache = nn.Module | None  # the layer whose keys and values are to be read or kept
 Heads = Float[Array, "batch time pixels heads dim"]
@@ -89,8 +89,8 @@ def attend_in_time(
 
 
 def project_and_attend_in_time(
-    y: Tokens, w_qkv: Float[Array, "width 3*inner"], heads: int, bias: LogitBias
-) -> Tokens:
+    y: Tokens, w_qkv: Float[Array, "width projected"], heads: int, bias: LogitBias
+) -> Float[Array, "batch time pixels inner"]:
     """Rotates the weights for each frame, and not the tokens: less work where `y` is narrow."""
     w_qk, w_v = jnp.split(w_qkv, [2 * w_qkv.shape[1] // 3], axis=1)
     by_frame = rotate(repeat(w_qk, "c (n h d) -> n c h t d", n=2, h=heads, t=y.shape[1]))
@@ -132,7 +132,7 @@ def attend_with_cache(layer: nn.Module, qkv: Packed, heads: int, bias: LogitBias
 
 def attend_linearly(
     y: Tokens,
-    w_qkv: Float[Array, "width 3*inner"],
+    w_qkv: Float[Array, "width projected"],
     w_out: Float[Array, "inner width"],
     heads: int,
 ) -> Tokens:

@@ -20,15 +20,18 @@ KERNELS = "cct_jax.models.kernels"
 UNET_EPS, DIT_EPS = 1e-5, 1e-6  # of their LayerNorms
 
 Vector = Float[Array, " features"]
-Matrix = Float[Array, "inputs outputs"]
+Matrix = Float[Array, "_inputs _outputs"]
+MatrixIn = Float[Array, "width projected"]  # from the stream into a layer
+Hidden = Float[Array, " projected"]  # that matrix's bias
+MatrixOut = Float[Array, "inner width"]
 
 
 class Layer(NamedTuple):
     """The two projections of a DiT sub-layer."""
 
-    w_in: Matrix
-    b_in: Vector
-    w_out: Matrix
+    w_in: MatrixIn
+    b_in: Hidden
+    w_out: MatrixOut
     b_out: Vector
 
 
@@ -49,7 +52,7 @@ class Stream(NamedTuple):
 
 @fusable(f"{KERNELS}.attend:attend")
 def attend(
-    qkv: Packed, b_qkv: Vector | None, logit_bias: LogitBias | None, *, heads: int
+    qkv: Packed, b_qkv: Hidden | None, logit_bias: LogitBias | None, *, heads: int
 ) -> Tokens:
     """Softmax attention in time, or without a `logit_bias`, in space."""
     qkv = qkv if b_qkv is None else qkv + b_qkv.astype(qkv.dtype)
@@ -60,9 +63,9 @@ def attend(
 
 def _self_attention(
     y: Tokens,
-    w_qkv: Matrix,
-    b_qkv: Vector | None,
-    w_out: Matrix,
+    w_qkv: MatrixIn,
+    b_qkv: Hidden | None,
+    w_out: MatrixOut,
     logit_bias: LogitBias | None,
     heads: int,
     cache: Cache = None,
@@ -100,8 +103,8 @@ def attention_block(
     x: Tokens,
     scale: Vector,
     shift: Vector,
-    w_qkv: Matrix,
-    w_out: Matrix,
+    w_qkv: MatrixIn,
+    w_out: MatrixOut,
     b_out: Vector,
     logit_bias: LogitBias | None,
     *,
@@ -119,8 +122,8 @@ def linear_block(
     x: Tokens,
     scale: Vector,
     shift: Vector,
-    w_qkv: Matrix,
-    w_out: Matrix,
+    w_qkv: MatrixIn,
+    w_out: MatrixOut,
     b_out: Vector,
     *,
     heads: int,
@@ -140,7 +143,7 @@ def modulate(h: Tokens, shift: PerFrame, scale: PerFrame) -> Tokens:
 
 
 @fusable(f"{KERNELS}.mlp:mlp")
-def mlp(y: Tokens, w_in: Matrix, b_in: Vector, w_out: Matrix) -> Tokens:
+def mlp(y: Tokens, w_in: MatrixIn, b_in: Hidden, w_out: MatrixOut) -> Tokens:
     return project(jax.nn.gelu(project(y, w_in, b_in), approximate=True), w_out)
 
 
@@ -156,9 +159,9 @@ def joint(
 @fusable(f"{KERNELS}.sublayer:sublayer")
 def sublayer(
     h: Tokens,
-    w_in: Matrix,
-    b_in: Vector,
-    w_out: Matrix,
+    w_in: MatrixIn,
+    b_in: Hidden,
+    w_out: MatrixOut,
     b_out: Vector,
     shift: PerFrame,
     scale: PerFrame,
@@ -191,9 +194,9 @@ def through_sublayer(
 
 def _update(
     y: Tokens,
-    w_in: Matrix,
-    b_in: Vector,
-    w_out: Matrix,
+    w_in: MatrixIn,
+    b_in: Hidden,
+    w_out: MatrixOut,
     logit_bias: LogitBias | None,
     heads: int,
     cache: Cache,

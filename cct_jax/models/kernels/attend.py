@@ -18,9 +18,9 @@ from cct_jax.models.kernels.head_pairs import DIM, PAIR
 from cct_jax.models.kernels.launch import buffer, launch
 from cct_jax.models.kernels.tiles import F32, ROWS, Ref
 from cct_jax.models.kernels.tiling import Tiling
-from cct_jax.models.ops import Vector
+from cct_jax.models.ops import Hidden
 
-Inputs = tuple[Packed, Vector | None, LogitBias | None]
+Inputs = tuple[Packed, Hidden | None, LogitBias | None]
 
 
 def attend(card: Card, *inputs: Any, heads: int) -> Tokens:
@@ -76,7 +76,7 @@ _attend.defvjp(lambda card, inputs: (_forward(card, inputs), inputs), _backward)
 
 
 def _arranged(
-    qkv: Packed, b_qkv: Vector | None, logit_bias: LogitBias | None
+    qkv: Packed, b_qkv: Hidden | None, logit_bias: LogitBias | None
 ) -> tuple[Tiling, int, dict[str, int], dict[str, Any]]:
     tiling, inner = Tiling.of(qkv, temporal=logit_bias is not None), qkv.shape[-1] // 3
     tables = head_pairs.make_tables(tiling, logit_bias)

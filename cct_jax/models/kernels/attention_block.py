@@ -25,7 +25,7 @@ from cct_jax.models.kernels.launch import NARROW, Scratch, buffer, launch, resid
 from cct_jax.models.kernels.sublayer import sublayer
 from cct_jax.models.kernels.tiles import BF16, F32, ROWS, Ref, Tile, transposed
 from cct_jax.models.kernels.tiling import Tiling
-from cct_jax.models.ops import UNET_EPS, Layer, Matrix, Vector
+from cct_jax.models.ops import UNET_EPS, Layer, MatrixIn, MatrixOut, Vector
 
 MAX_WIDTH = 96
 MAX_SUMMED_WIDTH = 48  # past this, registers cannot hold the weight gradients, and XLA sums them
@@ -34,8 +34,8 @@ MAX_SUMMED_WIDTH = 48  # past this, registers cannot hold the weight gradients, 
 class Parameters(NamedTuple):
     scale: Vector
     shift: Vector
-    w_qkv: Matrix
-    w_out: Matrix
+    w_qkv: MatrixIn
+    w_out: MatrixOut
     b_out: Vector
 
 

@@ -19,11 +19,11 @@ from cct_jax.models.kernels import head_pairs, tiles
 from cct_jax.models.kernels.frames import Frames, Pass, over_frames
 from cct_jax.models.kernels.head_pairs import DIM, PAIR
 from cct_jax.models.kernels.tiles import BF16, F32, LOG2_E, ROWS, Ref, Tile, transposed
-from cct_jax.models.ops import UNET_EPS, Matrix, Vector
+from cct_jax.models.ops import UNET_EPS, MatrixIn, MatrixOut, Vector
 
 MAX_WIDTH, MAX_HEADS = 96, 4  # registers hold a float32 matrix of this size
 
-PerFeature = Float[Array, "frames inner width"]  # or one for all frames
+PerFeature = Float[Array, "#frames inner width"]  # or one for all frames
 
 
 class Folded(NamedTuple):
@@ -41,8 +41,8 @@ def linear_block(
     x: Tokens,
     scale: Vector,
     shift: Vector,
-    w_qkv: Matrix,
-    w_out: Matrix,
+    w_qkv: MatrixIn,
+    w_out: MatrixOut,
     b_out: Vector,
     *,
     heads: int,

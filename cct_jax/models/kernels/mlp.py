@@ -17,14 +17,14 @@ from cct_jax.models.kernels.launch import buffer
 from cct_jax.models.kernels.sandwich import CHUNK, WORKERS, Filling, Worker, sandwich
 from cct_jax.models.kernels.tiles import BF16, F32, ROWS, Tile
 from cct_jax.models.kernels.tiling import Tiling
-from cct_jax.models.ops import Matrix, Vector
+from cct_jax.models.ops import Hidden, MatrixIn, MatrixOut
 
 LINEAR = math.sqrt(2 / math.pi)
 CUBIC = 0.044715 * LINEAR
 
 
 class Gelu(Filling):
-    def __init__(self, b_in: Vector) -> None:
+    def __init__(self, b_in: Hidden) -> None:
         self.inputs = {"b_in": b_in}
 
     def middle(self, worker: Worker, chunk: Array, product: Callable[[], Tile]) -> Tile:
@@ -40,7 +40,7 @@ class Gelu(Filling):
 
 
 class _SavedGelu(Gelu):
-    def __init__(self, tiling: Tiling, b_in: Vector) -> None:
+    def __init__(self, tiling: Tiling, b_in: Hidden) -> None:
         super().__init__(b_in)
         self.tiling = tiling
         self.results = dict.fromkeys(("hidden", "slope"), tiling.result(len(b_in)))
@@ -85,20 +85,22 @@ class _ThroughGelu(Filling):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _forward(card: Card, y: Tokens, w_in: Matrix, b_in: Vector, w_out: Matrix) -> Tokens:
+def _forward(card: Card, y: Tokens, w_in: MatrixIn, b_in: Hidden, w_out: MatrixOut) -> Tokens:
     tiling = Tiling.of(y)
     return tiling.tokens(sandwich(card, tiling, y, (w_in, w_out), Gelu(b_in)).out)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _saving(card: Card, y: Tokens, w_in: Matrix, b_in: Vector, w_out: Matrix) -> tuple:
+def _saving(card: Card, y: Tokens, w_in: MatrixIn, b_in: Hidden, w_out: MatrixOut) -> tuple:
     tiling, matrices = Tiling.of(y), (w_in.astype(BF16), w_out.astype(BF16))
     found = sandwich(card, tiling, y, matrices, _SavedGelu(tiling, b_in))
     return tiling.tokens(found.out), (y, *matrices, found.hidden, found.slope)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _backward(card: Card, saved: tuple, d_out: Tokens) -> tuple[Tokens, Matrix, Vector, Matrix]:
+def _backward(
+    card: Card, saved: tuple, d_out: Tokens
+) -> tuple[Tokens, MatrixIn, Hidden, MatrixOut]:
     y, w_in, w_out, hidden, slope = saved
     tiling = Tiling.of(y)
     found = sandwich(

@@ -19,7 +19,7 @@ from cct_jax.models.kernels.sandwich import WORKERS, Filling, Worker, sandwich
 from cct_jax.models.kernels.tiles import F32, ROWS, STEP, Tile
 from cct_jax.models.kernels.tiling import Tiling
 from cct_jax.models.norms import PerFrame
-from cct_jax.models.ops import DIT_EPS, Matrix, Vector
+from cct_jax.models.ops import DIT_EPS, Hidden, MatrixIn, MatrixOut, Vector
 
 SHIFT, SCALE, GATE = range(3)
 
@@ -28,9 +28,9 @@ SHIFT, SCALE, GATE = range(3)
 def sublayer(
     card: Card,
     h: Tokens,
-    w_in: Matrix,
-    b_in: Vector,
-    w_out: Matrix,
+    w_in: MatrixIn,
+    b_in: Hidden,
+    w_out: MatrixOut,
     b_out: Vector,
     shift: PerFrame,
     scale: PerFrame,
@@ -53,7 +53,7 @@ class _Attention(Filling):
     parts = 3
 
     def __init__(
-        self, tiling: Tiling, b_qkv: Vector, logit_bias: LogitBias | None, heads: int
+        self, tiling: Tiling, b_qkv: Hidden, logit_bias: LogitBias | None, heads: int
     ) -> None:
         self.pairs = head_pairs.count(len(b_qkv) // 3, heads)
         self.inputs = {"b_qkv": b_qkv, "tables": head_pairs.make_tables(tiling, logit_bias)}

@@ -12,7 +12,7 @@ from jax.experimental.pallas import mosaic_gpu as gpu
 from jaxtyping import Array, Float
 
 Ref = Any  # an array in global or shared memory
-Tile = Float[Array, "rows columns"]
+Tile = Float[Array, "rows _columns"]
 Product = tuple[Tile | Ref, Ref]  # a left side in shared memory needs the right side's swizzle
 
 ROWS = 64  # of one tensor-core matmul
