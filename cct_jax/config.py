@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from cct_jax._support import settings
+from cct_jax._support import part_names, settings
 from cct_jax._support.errors import require, require_choice, require_range
 from cct_jax.data.config import DataConfig
 from cct_jax.diffusion.config import MAX_SEED, DiffusionConfig, RolloutConfig, SchemeConfig
@@ -19,10 +19,13 @@ SCHEMES = {
     "full": {"scheme.clean_prefix": True, "scheme.mask_prefix_loss": True},
 }
 
+# These name a built-in part, or one from outside by its import path.
+PART_KEYS = ("data.name", "model.backbone", "scheme.objective", "rollout.solver")
 # These only lead to footage or to weights. What counts is the content that they lead to.
 SOURCES = ("data.path", "data.held_out", "data.pixel_range", "train.init_from", "rollout.video")
 # Settings that leave the weights at a given step as they are, up to rounding.
 _FREE_TO_CHANGE = (
+    "import_path",
     "rollout.",
     "eval.",
     "probe.",
@@ -37,6 +40,7 @@ _FREE_TO_CHANGE = (
     "train.deterministic",
 )
 _UNUSED_BY = {"unet": ("model.dit.",), "dit": ("model.unet.", "model.norm")}
+_UNUSED_BY_OTHERS = ("model.unet.", "model.dit.", "model.norm")
 
 
 @dataclass(frozen=True)
@@ -50,22 +54,15 @@ class RunConfig:
     rollout: RolloutConfig = RolloutConfig()
     eval: EvalConfig = EvalConfig()
     probe: ProbeConfig = ProbeConfig()
+    import_path: tuple[str, ...] = ()  # more folders in which outside parts are looked for
 
     def __post_init__(self) -> None:
-        model, rollout, resolution = self.model, self.rollout, self.data.resolution
+        model, rollout = self.model, self.rollout
         require_range("seed", self.seed, 0, MAX_SEED)
-        require(
-            resolution % model.stride == 0,
-            f"data.resolution is {resolution}, but this {model.backbone} needs a multiple of "
-            f"{model.stride}",
-        )
+        if not part_names.is_outside(model.backbone):  # Reading a config imports nothing.
+            self.require_backbone_fits()
         require_range("rollout.steps", rollout.steps, 1, self.diffusion.levels)
         require_choice("rollout.precision", rollout.precision, ("auto", *PRECISIONS))
-        require(
-            rollout.cache != "on" or model.frame_causal,
-            "rollout.cache=on needs a frame-causal model (model.causal=True, and model.norm=frame "
-            "for the U-Net): here later frames change earlier ones, so no cache is exact",
-        )
         require(
             rollout.weights != "ema" or self.train.ema_decay,
             "rollout.weights=ema needs a run trained with train.ema_decay above 0",
@@ -76,6 +73,19 @@ class RunConfig:
             "train.action_dropout above 0",
         )
 
+    def require_backbone_fits(self) -> None:
+        model, rollout, resolution = self.model, self.rollout, self.data.resolution
+        require(
+            resolution % model.stride == 0,
+            f"data.resolution is {resolution}, but this {model.backbone} needs a multiple of "
+            f"{model.stride}",
+        )
+        require(
+            rollout.cache != "on" or model.frame_causal,
+            "rollout.cache=on needs a frame-causal model (model.causal=True, and model.norm=frame "
+            "for the U-Net): here later frames change earlier ones, so no cache is exact",
+        )
+
 
 def as_flat(config: RunConfig) -> dict[str, Any]:
     return settings.flatten(settings.as_dict(config))
@@ -84,6 +94,8 @@ def as_flat(config: RunConfig) -> dict[str, Any]:
 def in_use(config: RunConfig) -> dict[str, Any]:
     """The settings by dotted key, but for those of another backbone."""
     unused = _UNUSED_BY.get(config.model.backbone, ())
+    if part_names.is_outside(config.model.backbone):
+        unused = _UNUSED_BY_OTHERS
     return {key: value for key, value in as_flat(config).items() if not key.startswith(unused)}
 
 

@@ -5,16 +5,19 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
-from cct_jax._support import settings
+from cct_jax._support import parts, patches, settings
 from cct_jax._support.errors import InputError, require
-from cct_jax.config import SCHEMES, RunConfig
+from cct_jax.config import PART_KEYS, SCHEMES, RunConfig, as_flat
 
 
 def default_config() -> ConfigDict:
     """Every setting at its default: the paper's U-Net under `df`, on the built-in maze."""
-    return ConfigDict(settings.as_dict(RunConfig()))
+    values = as_flat(RunConfig())
+    # These take a class as well as a name.
+    untyped = {key: FieldReference(values[key], field_type=object) for key in PART_KEYS}
+    return ConfigDict(settings.merge({}, values | untyped))
 
 
 def paper_config(dataset: str, backbone: str, scheme: str) -> ConfigDict:
@@ -39,6 +42,14 @@ def read_config(name: str) -> dict[str, Any]:
     require(
         path.suffix == ".py", f"{path} is not a Python file; --workdir alone reuses a run's config"
     )
+    if path in shipped.values():
+        return _values_of(path)
+    parts.look_in([path.parent, Path.cwd()])
+    with patches.refused(str(path)):
+        return _values_of(path)
+
+
+def _values_of(path: Path) -> dict[str, Any]:
     get_config = runpy.run_path(str(path)).get("get_config")
     if get_config is None:
         raise InputError(f"{path} defines no get_config()")

@@ -71,7 +71,12 @@ def test_the_defaults_that_stand_for_what_a_record_lacks_are_pinned():
     """To change one of these, first add a migration that writes it into the older records."""
     stored = settings.flatten(Workdir(STORED / "v1/runs/dit").saved_values())
     added_since = {key: value for key, value in keys.DEFAULTS.items() if key not in stored}
-    assert added_since == {"data.held_out": "", "data.pixel_range": ""}
+    assert added_since == {
+        "data.held_out": "",
+        "data.pixel_range": "",
+        "scheme.objective": "paper",
+        "import_path": (),
+    }
 
 
 @pytest.mark.parametrize("folder", sorted(STORED.glob("*/data")), ids=lambda path: path.parent.name)

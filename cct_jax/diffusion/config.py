@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import dataclass, replace
 
+from cct_jax._support import part_names
 from cct_jax._support.errors import require, require_choice, require_range
 from cct_jax.diffusion.protocols import PROTOCOLS
 from cct_jax.diffusion.solvers import SOLVERS
@@ -36,8 +37,10 @@ class SchemeConfig:
     clean_prefix: bool = False
     mask_prefix_loss: bool = False
     weighting: str = "none"
+    objective: str = "paper"  # or your own, as "my_lab.module:Name(option=1)"
 
     def __post_init__(self) -> None:
+        part_names.require_known("scheme.objective", self.objective, ("paper",))
         require_choice("scheme.weighting", self.weighting, ("none", "fused_snr"))
 
 
@@ -64,7 +67,7 @@ class RolloutConfig:
 
     def __post_init__(self) -> None:
         require_choice("rollout.protocol", self.protocol, PROTOCOLS)
-        require_choice("rollout.solver", self.solver, SOLVERS)
+        part_names.require_known("rollout.solver", self.solver, SOLVERS)
         require_choice("rollout.weights", self.weights, ("auto", "live", "ema"))
         require_choice("rollout.cache", self.cache, ("auto", "on", "off"))
         require_range("rollout.steps", self.steps, 1)

@@ -21,7 +21,7 @@ from cct_jax.diffusion.schedule import Levels, Video
 from cct_jax.inference import run_inputs
 from cct_jax.inference.sampling import Sampler, require_frames_fit
 from cct_jax.models.network import Actions, Network, Params
-from cct_jax.workdir import Workdir, checkpoints
+from cct_jax.workdir import Workdir, checkpoints, pins
 from cct_jax.workdir.records import DamagedError
 
 
@@ -115,7 +115,7 @@ def load(workdir: str | os.PathLike, step: int | None = None, **rollout: Any) ->
     folder = Workdir(Path(workdir).expanduser())
     rollout |= {} if step is None else {"checkpoint": step}
     changes = {f"rollout.{name}": value for name, value in rollout.items()}
-    config = settings.replace(folder.load_config(), changes)
+    config = pins.for_stages(settings.replace(folder.load_config(), changes), folder, {"rollout"})
     if config.rollout.checkpoint < 0:
         return _as_run(config, checkpoints.restore_newest(folder, config.train.steps))
     return restore_run(config, folder)

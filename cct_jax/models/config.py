@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from cct_jax._support import part_names, parts
 from cct_jax._support.errors import require, require_choice, require_range
 
 NORM_GROUPS = 8
@@ -72,16 +73,21 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         sections = [name for name, value in vars(self).items() if hasattr(value, "stride")]
-        require_choice("model.backbone", self.backbone, sections)
+        part_names.require_known("model.backbone", self.backbone, sections)
         require_choice("model.norm", self.norm, ("temporal", "frame"))
         require_choice("model.kernels", self.kernels, ("auto", "off"))
 
     @property
     def stride(self) -> int:
         """The number that must divide a frame's height and width."""
+        if part_names.is_outside(self.backbone):
+            return getattr(parts.build("model.backbone", self.backbone), "stride", 1)
         return getattr(self, self.backbone).stride
 
     @property
     def frame_causal(self) -> bool:
         """Whether no frame's output depends on a later frame."""
+        if part_names.is_outside(self.backbone):
+            claim = getattr(parts.build("model.backbone", self.backbone), "frame_causal", False)
+            return self.causal and claim
         return self.causal and not (self.backbone == "unet" and self.norm == "temporal")

@@ -14,7 +14,7 @@ from cct_jax.inference.run import restore_run
 from cct_jax.metrics import protocol
 from cct_jax.pipeline import loop, preflight, probe, rollouts, scores
 from cct_jax.report.notices import about_the_clips
-from cct_jax.workdir import Workdir
+from cct_jax.workdir import Workdir, pins
 from cct_jax.workdir.lineage import Unseen
 
 MODES = ("prepare", "train", "rollout", "evaluate", "probe", "report")
@@ -47,6 +47,10 @@ def run(
     if "evaluate" in modes:
         modes.add("rollout")
 
+    if comparison:
+        pins.require_unedited(config)
+    else:
+        config = pins.for_stages(config, folder, modes)
     runtime.use_compilation_cache()
     unseen = preflight.check_and_open(config, folder, modes, comparison)
     if modes == {"prepare"} and unseen:
