@@ -5,36 +5,64 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cct_jax._support.errors import CctError, InputError
+    from cct_jax.api.configs import get_config
+    from cct_jax.api.stages import evaluate, probe, run_study, train, write_report
+    from cct_jax.data.video.video_writer import save_video
     from cct_jax.inference.run import Run, load
     from cct_jax.metrics.protocol import score as score_videos
     from cct_jax.probes.influence import influence_matrix, leak_summary
     from cct_jax.probes.layers import leaking_layers
-
-__all__ = [
-    "CctError",
-    "InputError",
-    "Run",
-    "influence_matrix",
-    "leak_summary",
-    "leaking_layers",
-    "load",
-    "score_videos",
-]
+    from cct_jax.report.draw.written import Report
 
 # Imported on first use, so that `cct --help` does not wait for JAX.
 _HOMES = {
     "CctError": "_support.errors:CctError",
     "InputError": "_support.errors:InputError",
+    "Report": "report.draw.written:Report",
     "Run": "inference.run:Run",
+    "evaluate": "api.stages:evaluate",
+    "get_config": "api.configs:get_config",
     "influence_matrix": "probes.influence:influence_matrix",
     "leak_summary": "probes.influence:leak_summary",
     "leaking_layers": "probes.layers:leaking_layers",
     "load": "inference.run:load",
+    "probe": "api.stages:probe",
+    "run_study": "api.stages:run_study",
+    "save_video": "data.video.video_writer:save_video",
     "score_videos": "metrics.protocol:score",
+    "train": "api.stages:train",
+    "write_report": "api.stages:write_report",
 }
+# Type checkers read this, so it is written out.
+__all__ = [
+    "CctError",
+    "InputError",
+    "Report",
+    "Run",
+    "evaluate",
+    "get_config",
+    "influence_matrix",
+    "leak_summary",
+    "leaking_layers",
+    "load",
+    "probe",
+    "run_study",
+    "save_video",
+    "score_videos",
+    "train",
+    "write_report",
+]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        from importlib import metadata
+
+        return metadata.version(__name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return pkgutil.resolve_name(f"{__name__}.{_HOMES[name]}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -75,23 +75,21 @@ def _dispatch(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     elif kind == "study":
         _study(flags, values, workdir, overrides)
     else:
-        _consistency(values, workdir)
+        from cct_jax.api.configs import consistency_settings
+        from cct_jax.consistency.benchmark import run_benchmark
 
-
-def _run_config(values: dict[str, Any]) -> Any:
-    from cct_jax import runtime
-    from cct_jax.config import RunConfig
-
-    config = settings.build(RunConfig, values)
-    if config.train.deterministic:
-        runtime.ask_for_determinism()
-    return config
+        print(f"Report: {run_benchmark(consistency_settings(values), workdir)}")
 
 
 def _run(flags: argparse.Namespace, values: dict[str, Any], workdir: Path) -> None:
     import jax
 
-    config = _run_config(values)
+    from cct_jax import runtime
+    from cct_jax.api.configs import run_settings
+
+    config = run_settings(values)
+    if config.train.deterministic:
+        runtime.ask_for_determinism()
     by_hand = (flags.coordinator, flags.num_processes, flags.process_id)
     require(
         by_hand.count(None) in (0, 3), "--coordinator, --num-processes and --process-id go together"
@@ -99,8 +97,9 @@ def _run(flags: argparse.Namespace, values: dict[str, Any], workdir: Path) -> No
     if flags.distributed or flags.coordinator:
         jax.distributed.initialize(*by_hand)
 
-    from cct_jax import pipeline, runtime
+    from cct_jax import pipeline
 
+    runtime.use_compilation_cache()
     runtime.keep_freed_memory()
     pipeline.run(config, workdir, [flags.mode] if flags.mode else pipeline.MODES)
 
@@ -110,28 +109,16 @@ def _study(
 ) -> None:
     import jax
 
+    from cct_jax.api.configs import study_settings
     from cct_jax.study import grid, runner
-    from cct_jax.study.config import StudyConfig
 
     jax.config.update("jax_platforms", "cpu")  # the accelerators are for the study's workers
-    study = settings.build(StudyConfig, values.pop("study"), "study.")
-    base = _run_config(values)
+    base, study = study_settings(values)
     grid.require_unshadowed(base, study, overrides)
     if flags.mode == "report":
         runner.write_study_report(base, study, workdir)
     else:
         runner.run_study(base, study, workdir, flags.dry_run)
-
-
-def _consistency(values: dict[str, Any], workdir: Path) -> None:
-    from cct_jax.consistency.benchmark import run_benchmark
-    from cct_jax.consistency.config import ConsistencyConfig
-
-    config = settings.build(ConsistencyConfig, values.pop("consistency"), "consistency.")
-    require(
-        not values, f"unknown config key {', '.join(values)}; keys here start with consistency."
-    )
-    print(f"Report: {run_benchmark(config, workdir)}")
 
 
 if __name__ == "__main__":

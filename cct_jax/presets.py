@@ -9,15 +9,19 @@ from ml_collections import ConfigDict, FieldReference
 
 from cct_jax._support import parts, patches, settings
 from cct_jax._support.errors import InputError, require
-from cct_jax.config import PART_KEYS, SCHEMES, RunConfig, as_flat
+from cct_jax.config import PART_KEYS, SCHEMES, RunConfig
 
 
 def default_config() -> ConfigDict:
     """Every setting at its default: the paper's U-Net under `df`, on the built-in maze."""
-    values = as_flat(RunConfig())
+    return as_config_dict(settings.as_dict(RunConfig()))
+
+
+def as_config_dict(values: dict[str, Any]) -> ConfigDict:
+    flat = settings.flatten(values)
     # These take a class as well as a name.
-    untyped = {key: FieldReference(values[key], field_type=object) for key in PART_KEYS}
-    return ConfigDict(settings.merge({}, values | untyped))
+    untyped = {k: FieldReference(flat[k], field_type=object) for k in PART_KEYS if k in flat}
+    return ConfigDict(settings.merge(values, untyped))
 
 
 def paper_config(dataset: str, backbone: str, scheme: str) -> ConfigDict:

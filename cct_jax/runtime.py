@@ -13,13 +13,14 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from cct_jax._support import files
-from cct_jax._support.errors import CctError
+from cct_jax._support.errors import CctError, says_out_of_memory
 
 DETERMINISTIC_FLAG = "--xla_gpu_deterministic_ops=true"
 KEEP_MEMORY = {-1: -1, -4: 0}  # for mallopt: M_TRIM_THRESHOLD is never, and M_MMAP_MAX is none
 
 
 def use_compilation_cache() -> None:
+    """This is a setting of the whole process, so it is for commands and not for the library."""
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_dir("xla")))
 
@@ -69,7 +70,7 @@ def out_of_memory_advice(advice: str) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "out of memory" not in str(error).lower():
+        if not says_out_of_memory(str(error)):
             raise
         cause = str(error).splitlines()[0]
         raise CctError(f"the device ran out of memory; {advice} ({cause})") from error

@@ -37,7 +37,10 @@ def fail_if_unexpected(report, config):
 
 @pytest.fixture(scope="session", autouse=True)
 def scratch_cache(tmp_path_factory):
+    from cct_jax import runtime
+
     os.environ["CCT_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    runtime.use_compilation_cache()  # so that tests share their compiled programs
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ import pytest
 import cct_jax
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
-from cct_jax.data.video.video_writer import write_mp4
+from cct_jax.data.video.video_writer import save_video
 from tests.helpers import REFERENCE_WEIGHTS, REPOSITORY, finish, start_cct
 
 pytestmark = pytest.mark.slow
@@ -71,7 +71,7 @@ def test_true_context_beats_another_clips(home):
 
 @pytest.mark.parametrize("page", ["rollouts", "probes", "training", "importing"])
 def test_examples_run(home, run, page):
-    write_mp4(home / "my_video.mp4", real_clips(run, 1, 12)[0], fps=10)
+    save_video(home / "my_video.mp4", real_clips(run, 1, 12)[0], fps=10)
     (home / "model.safetensors").write_bytes(REFERENCE_WEIGHTS.read_bytes())
     text = (REPOSITORY / "docs" / f"{page}.md").read_text()
     examples, names = re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL), {}

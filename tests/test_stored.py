@@ -138,7 +138,7 @@ def test_a_version_1_study_finds_its_cells(tmp_path, axis):
 
 def test_an_old_study_is_reported_as_it_is_and_keeps_its_runs(tmp_path):
     base, study = old_study(tmp_path, {}, "c3020bbbb8ec")
-    assert "starts at frame 0" in Html(runner.write_study_report(base, study, tmp_path)).text
+    assert "starts at frame 0" in Html(runner.write_study_report(base, study, tmp_path).path).text
     stored = files.read_json(tmp_path / "runs" / OLD_RUN / "metrics.json")["psnr"]["value"]
     assert float(read_table(tmp_path, "table_1")[0]["PSNR ↑"]) == pytest.approx(stored)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator
 
@@ -22,6 +23,12 @@ def exit_on_error() -> Iterator[None]:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def says_out_of_memory(message: str) -> bool:
+    """XLA, CUDA's libraries, PyTorch and Python each say so in their own words."""
+    words = "out of (device )?memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|MemoryError"
+    return bool(re.search(words, message, re.IGNORECASE))
 
 
 def require(condition: object, message: str) -> None:

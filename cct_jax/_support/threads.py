@@ -1,6 +1,7 @@
 """Background work in order. Decoders and compressors release the GIL, so threads suffice."""
 
 import os
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +21,8 @@ def map_ahead(
 ) -> Generator[Result, None, None]:
     """`map`, at most two items a thread ahead of its reader. Closing it ends the threads."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="cct-data")
+    # A generator that is kept may be closed while Python exits, too late to run the pool's code.
+    shut_down = weakref.finalize(pool, pool.shutdown, cancel_futures=True)
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -29,4 +32,4 @@ def map_ahead(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        shut_down()

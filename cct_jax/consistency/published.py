@@ -8,7 +8,7 @@ TABLE_SCENES, FIGURE_SCENES = 100, 80
 MISS_IN_STANDARD_ERRORS = 3
 
 
-class Condition(NamedTuple):
+class Scenario(NamedTuple):
     """What one batch of scenes is generated under. The defaults are the paper's."""
 
     strategy: str
@@ -46,12 +46,12 @@ oscillatory full      .1760 .0464  .2501 .0524  7.5180 .2711  .2472 .0515  -.021
 """
 
 
-def _table_1() -> dict[tuple[Condition, str], Published]:
+def _table_1() -> dict[tuple[Scenario, str], Published]:
     table = {}
     for motion, strategy, *row in map(str.split, _TABLE_1.strip().splitlines()):
         means, sds = map(float, row[::2]), [*map(float, row[1::2]), None]
         for metric, mean, sd in zip(METRICS, means, sds, strict=True):
-            table[Condition(strategy, motion), metric] = Published(mean, sd, TABLE_SCENES)
+            table[Scenario(strategy, motion), metric] = Published(mean, sd, TABLE_SCENES)
     return table
 
 
@@ -61,18 +61,18 @@ TABLE_1 = _table_1()
 SWEEPS = {
     point: Published(mean, None, FIGURE_SCENES)
     for point, mean in {
-        (Condition("bias", frames=4), "consistency"): 0.3361,
-        (Condition("bias", frames=32), "consistency"): 0.1844,
-        (Condition("full", frames=32), "identity"): 0.2437,
-        (Condition("spatial", frames=32), "identity"): 0.2143,
-        (Condition("full", frames=24), "identity"): 0.2465,
-        (Condition("spatial", frames=24), "identity"): 0.2181,
-        (Condition("full", dim=16), "consistency"): 0.3070,
-        (Condition("full", dim=16), "identity"): 0.4613,
-        (Condition("full", dim=256), "consistency"): 0.1361,
-        (Condition("full", dim=256), "identity"): 0.1277,
-        (Condition("full", steps=2), "consistency"): 0.1268,
-        (Condition("full", steps=50), "consistency"): 0.1792,
+        (Scenario("bias", frames=4), "consistency"): 0.3361,
+        (Scenario("bias", frames=32), "consistency"): 0.1844,
+        (Scenario("full", frames=32), "identity"): 0.2437,
+        (Scenario("spatial", frames=32), "identity"): 0.2143,
+        (Scenario("full", frames=24), "identity"): 0.2465,
+        (Scenario("spatial", frames=24), "identity"): 0.2181,
+        (Scenario("full", dim=16), "consistency"): 0.3070,
+        (Scenario("full", dim=16), "identity"): 0.4613,
+        (Scenario("full", dim=256), "consistency"): 0.1361,
+        (Scenario("full", dim=256), "identity"): 0.1277,
+        (Scenario("full", steps=2), "consistency"): 0.1268,
+        (Scenario("full", steps=50), "consistency"): 0.1792,
     }.items()
 }
 FULL_IDENTITY_OVER_STEPS = (0.2341, 0.2518)  # its range from 2 to 50 steps

@@ -10,8 +10,8 @@ import numpy as np
 from cct_jax._support import settings
 from cct_jax.consistency import published
 from cct_jax.consistency.config import ConsistencyConfig
-from cct_jax.consistency.published import METRICS, Condition
-from cct_jax.consistency.results import SWEEPS, Results, condition
+from cct_jax.consistency.published import METRICS, Scenario
+from cct_jax.consistency.results import SWEEPS, Summaries, scenario
 from cct_jax.consistency.scenes import MOTIONS
 from cct_jax.consistency.strategies import STRATEGIES
 from cct_jax.report.draw.figures import HOLLOW_POINTS, Panel, Series, bar_figure, line_figure
@@ -36,7 +36,7 @@ MISS = (
 )
 
 
-def write_report(config: ConsistencyConfig, results: Results, workdir: Path) -> Path:
+def write_report(config: ConsistencyConfig, results: Summaries, workdir: Path) -> Path:
     shape = f"{config.frames} frames, {config.dim} dimensions, {config.steps} steps"
     page = Page(workdir, "Temporal consistency on synthetic scenes", f"{shape}, seed {config.seed}")
     page.notice(
@@ -50,10 +50,10 @@ def write_report(config: ConsistencyConfig, results: Results, workdir: Path) -> 
     _controls(page, config, results)
     _sweeps(page, config, results)
     page.details("All settings", settings.as_dict(config))
-    return page.write()
+    return page.write().path
 
 
-def _number(results: Results, what: Condition, metric: str) -> Number:
+def _number(results: Summaries, what: Scenario, metric: str) -> Number:
     ours, theirs = results[what][metric], PAPER.get((what, metric))
     return Number(
         ours.mean,
@@ -64,19 +64,19 @@ def _number(results: Results, what: Condition, metric: str) -> Number:
     )
 
 
-def _series(results: Results, along: Sequence[Condition], metric: str, x: Any) -> Series:
+def _series(results: Summaries, along: Sequence[Scenario], metric: str, x: Any) -> Series:
     """One strategy's mean and standard deviation along some conditions."""
     mean, sd = (np.ravel([results[what][metric][part] for what in along]) for part in (0, 1))
     name = along[0].strategy
     return Series(LABELS[name], x, mean, mean - sd, mean + sd, list(STRATEGIES).index(name))
 
 
-def _main_results(page: Page, config: ConsistencyConfig, results: Results) -> None:
+def _main_results(page: Page, config: ConsistencyConfig, results: Summaries) -> None:
     page.section("Four strategies")
     rows: list[list[Entry]] = []
     tallies = []
     for motion in MOTIONS:
-        group = [condition(config, name, motion=motion) for name in STRATEGIES]
+        group = [scenario(config, name, motion=motion) for name in STRATEGIES]
         numbers = {m: [_number(results, what, m) for what in group] for m in METRICS}
         columns = [
             n if m == "gain" else mark_best(n, m != "smoothness") for m, n in numbers.items()
@@ -95,7 +95,7 @@ def _main_results(page: Page, config: ConsistencyConfig, results: Results) -> No
     page.table("table_1", "Table 1", caption + agreement, table)
 
     def bars(metric: str, motions: Sequence[str]) -> list[Series]:
-        groups = ([condition(config, name, motion=m) for m in motions] for name in STRATEGIES)
+        groups = ([scenario(config, name, motion=m) for m in motions] for name in STRATEGIES)
         return [_series(results, group, metric, motions) for group in groups]
 
     spread = "Error bars span one standard deviation over scenes either way."
@@ -106,7 +106,7 @@ def _main_results(page: Page, config: ConsistencyConfig, results: Results) -> No
     page.figure("figure_6", "Figure 6", caption, bar_figure(panels, len(panels)))
 
 
-def _controls(page: Page, config: ConsistencyConfig, results: Results) -> None:
+def _controls(page: Page, config: ConsistencyConfig, results: Summaries) -> None:
     page.section("Controls")
     page.text(
         "With no signal the denoiser sees neither the reference nor the targets, so any "
@@ -117,7 +117,7 @@ def _controls(page: Page, config: ConsistencyConfig, results: Results) -> None:
     )
     rows: list[list[Entry]] = []
     for name, label in LABELS.items():
-        numbers = (_number(results, condition(config, name), metric) for metric in METRICS)
+        numbers = (_number(results, scenario(config, name), metric) for metric in METRICS)
         rows.append([label, *(replace(number, paper=None) for number in numbers)])
     caption = (
         f"Smooth motion; mean ± standard deviation over {config.scenes:,} scenes for the "
@@ -126,15 +126,15 @@ def _controls(page: Page, config: ConsistencyConfig, results: Results) -> None:
     page.table("controls", "Controls", caption, Table(["Strategy", *HEADINGS], rows))
 
 
-def _sweeps(page: Page, config: ConsistencyConfig, results: Results) -> None:
+def _sweeps(page: Page, config: ConsistencyConfig, results: Summaries) -> None:
     page.section("Sweeps")
     fewest = min(config.scenes, config.sweep_scenes)
     band = f"Bands span one standard deviation either way, over at least {fewest:,} scenes."
     for number, (axis, field) in enumerate(SWEEPS.items(), 1):
         panels = [_sweep_panel(config, results, axis, field, metric) for metric in METRICS[:2]]
         caption = f"Consistency and identity against {AXIS_NAMES[axis]}, on smooth motion. {band}"
-        if axis == "steps" and {Condition("full", steps=n) for n in (2, 50)} <= results.keys():
-            ours = [results[Condition("full", steps=n)]["identity"].mean for n in (2, 50)]
+        if axis == "steps" and {Scenario("full", steps=n) for n in (2, 50)} <= results.keys():
+            ours = [results[Scenario("full", steps=n)]["identity"].mean for n in (2, 50)]
             caption += (
                 " The full pipeline's identity is {:.3f} at 2 steps and {:.3f} at 50; in the "
                 "paper it stays between {:.3f} and {:.3f}."
@@ -143,7 +143,7 @@ def _sweeps(page: Page, config: ConsistencyConfig, results: Results) -> None:
 
     frames = np.arange(1, config.profile_frames + 1)
     profiles = [
-        _series(results, [condition(config, name, frames=len(frames))], "identity_profile", frames)
+        _series(results, [scenario(config, name, frames=len(frames))], "identity_profile", frames)
         for name in STRATEGIES
     ]
     figure = line_figure([Panel(profiles, "frame", "identity")])
@@ -161,10 +161,10 @@ def _sweeps(page: Page, config: ConsistencyConfig, results: Results) -> None:
 
 
 def _sweep_panel(
-    config: ConsistencyConfig, results: Results, axis: str, field: str, metric: str
+    config: ConsistencyConfig, results: Summaries, axis: str, field: str, metric: str
 ) -> Panel:
     values = sorted(set(getattr(config, field)))
-    lines = [[condition(config, name, **{axis: v}) for v in values] for name in STRATEGIES]
+    lines = [[scenario(config, name, **{axis: v}) for v in values] for name in STRATEGIES]
     series = [_series(results, line, metric, values) for line in lines]
     for shade, line in enumerate(lines):
         if quoted := [what for what in line if (what, metric) in PAPER]:

@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from cct_jax.consistency.config import ConsistencyConfig
-from cct_jax.consistency.published import Condition
+from cct_jax.consistency.published import Scenario
 
-# A field of Condition, and the config field that lists its values.
+# A field of Scenario, and the config field that lists its values.
 SWEEPS = {"frames": "frame_sweep", "dim": "dim_sweep", "steps": "step_sweep"}
 
 
@@ -17,9 +17,9 @@ class Summary(NamedTuple):
     scenes: int
 
 
-Results = dict[Condition, dict[str, Summary]]
+Summaries = dict[Scenario, dict[str, Summary]]
 
 
-def condition(config: ConsistencyConfig, strategy: str, **changes: Any) -> Condition:
-    base = Condition(strategy, frames=config.frames, dim=config.dim, steps=config.steps)
+def scenario(config: ConsistencyConfig, strategy: str, **changes: Any) -> Scenario:
+    base = Scenario(strategy, frames=config.frames, dim=config.dim, steps=config.steps)
     return base._replace(**changes)

@@ -1,6 +1,6 @@
 """The four generation strategies and their controls, as settings of one simulated denoiser.
 
-Every field of `Strategy` and `Schedule` is traced, so one compiled program serves them all.
+Every field of `Strategy` and `Stepping` is traced, so one compiled program serves them all.
 """
 
 import math
@@ -42,7 +42,7 @@ CONTROLS = {
 }
 
 
-class Schedule(NamedTuple):
+class Stepping(NamedTuple):
     steps: int
     step_size: float
     step_noise: float
@@ -51,7 +51,7 @@ class Schedule(NamedTuple):
     refine_decay: float
 
     @classmethod
-    def of(cls, config: ConsistencyConfig, steps: int) -> "Schedule":
+    def of(cls, config: ConsistencyConfig, steps: int) -> "Stepping":
         """Rescales the step so that the total pull and noise do not depend on `steps`."""
         stride = CALIBRATED_STEPS / steps
         return cls(
@@ -70,7 +70,7 @@ def attend(query: Vector, keys: Frames, bias: Float[Array, " time"] | float = 0.
     return jnp.matmul(jax.nn.softmax(logits), keys, precision="highest")
 
 
-def generate(key: PRNGKeyArray, scene: Scene, strategy: Strategy, schedule: Schedule) -> Frames:
+def generate(key: PRNGKeyArray, scene: Scene, strategy: Strategy, stepping: Stepping) -> Frames:
     """Pass 0 makes each frame from noise and earlier frames; later passes refine it in place."""
     length, dim = scene.targets.shape
 
@@ -80,11 +80,11 @@ def generate(key: PRNGKeyArray, scene: Scene, strategy: Strategy, schedule: Sche
         # The first frame has no past: it attends to its own empty slot, with no weight.
         earlier = ((age > 0) & (age <= strategy.window)) | ((now == 0) & (age == 0))
         visible = jnp.where(refining, age != 0, earlier)
-        decay = jnp.where(refining, schedule.refine_decay, strategy.recency)
+        decay = jnp.where(refining, stepping.refine_decay, strategy.recency)
         bias = jnp.where(visible, -decay * jnp.abs(age), -jnp.inf)
         weight = jnp.where(refining, strategy.refine_weight, strategy.temporal_weight * (now > 0))
         level = jnp.where(refining, RENOISE_LEVEL, 1.0)
-        steps = jnp.where(refining, schedule.refine_steps, schedule.steps)
+        steps = jnp.where(refining, stepping.refine_steps, stepping.steps)
         anchors = strategy.signal * jnp.stack([scene.reference, scene.targets[now]])
 
         def noise(draw: Array | int) -> Vector:
@@ -92,12 +92,12 @@ def generate(key: PRNGKeyArray, scene: Scene, strategy: Strategy, schedule: Sche
 
         def denoise(step: Array, x: Vector) -> Vector:
             goal = (1 - weight) * attend(x, anchors) + weight * attend(x, frames, bias)
-            spread = schedule.step_noise * jnp.sqrt(level * (1 - step / steps))
-            return x + schedule.step_size * (goal - x) + spread * noise(step + 1)
+            spread = stepping.step_noise * jnp.sqrt(level * (1 - step / steps))
+            return x + stepping.step_size * (goal - x) + spread * noise(step + 1)
 
         frame_key = jax.random.fold_in(key, index)
         frame = jax.lax.fori_loop(0, steps, denoise, frames[now] + level * noise(0))
         return frames.at[now].set(frame)
 
-    passes = 1 + strategy.refines * schedule.refine_passes
+    passes = 1 + strategy.refines * stepping.refine_passes
     return jax.lax.fori_loop(0, passes * length, visit, jnp.zeros((length, dim)))

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import UInt8
 
-from cct_jax import runtime
 from cct_jax._support import settings
 from cct_jax._support.errors import CctError, require
 from cct_jax.config import RunConfig
@@ -139,7 +138,6 @@ def restore_run(config: RunConfig, workdir: Workdir) -> Run:
 
 
 def _as_run(config: RunConfig, found: checkpoints.Checkpoint) -> Run:
-    runtime.use_compilation_cache()
     wanted = config.rollout.weights
     require(wanted != "ema" or "ema" in found.items, f"checkpoint {found.step} has no EMA weights")
     weights, item = (

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from cct_jax import runtime
 from cct_jax._support.errors import CctError, require
 from cct_jax._support.files import atomic_path, cache_dir, digest
 from cct_jax.metrics import batching, temporal
@@ -55,12 +56,8 @@ class Job:
     def run(self, videos: Iterable[np.ndarray], count: int) -> np.ndarray:
         name, module = self.extractor.name, self.extractor.module
         batch_frames = self.config.batch_frames
-        try:
+        with runtime.out_of_memory_advice(f"lower batch_frames for {name}"):
             output = batching.run(module, self._params, videos, count, batch_frames, name)
-        except jax.errors.JaxRuntimeError as error:
-            if "RESOURCE_EXHAUSTED" not in str(error):
-                raise
-            raise CctError(f"{name} ran out of device memory; lower batch_frames") from error
         if not np.isfinite(output).all():
             raise CctError(f"{name} gave NaN or infinite features; are its weights damaged?")
         return output

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from cct_jax._support.text_table import plain_table
 from cct_jax.metrics.table import METRICS
 
 
@@ -68,8 +69,4 @@ def _table(rows: list[tuple[str, dict[str, str]]]) -> list[str]:
     fullest = sorted((cells for _, cells in rows), key=len, reverse=True)
     columns = list(dict.fromkeys(column for cells in fullest for column in cells))
     grid = [["", *columns]] + [[name, *(cells.get(c, "") for c in columns)] for name, cells in rows]
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    return [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
-        for name, *cells in grid
-    ]
+    return [plain_table(grid, right=range(1, len(grid[0])))]

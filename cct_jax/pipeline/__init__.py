@@ -13,6 +13,7 @@ from cct_jax.config import RunConfig
 from cct_jax.inference.run import restore_run
 from cct_jax.metrics import protocol
 from cct_jax.pipeline import loop, preflight, probe, rollouts, scores
+from cct_jax.report.draw.written import Report
 from cct_jax.report.notices import about_the_clips
 from cct_jax.workdir import Workdir, pins
 from cct_jax.workdir.lineage import Unseen
@@ -20,13 +21,13 @@ from cct_jax.workdir.lineage import Unseen
 MODES = ("prepare", "train", "rollout", "evaluate", "probe", "report")
 
 
-class Results(NamedTuple):
-    """Where the stages that were asked for left their results."""
+class Outputs(NamedTuple):
+    """What the stages that were asked for have left."""
 
     rollout: Path | None = None  # a folder
     scores: Path | None = None  # a JSON file, with per-clip features beside it as .npz
     probe: Path | None = None  # a JSON file
-    report: Path | None = None
+    report: Report | None = None
 
 
 def run(
@@ -34,7 +35,7 @@ def run(
     workdir: str | os.PathLike,
     modes: Collection[str] = MODES,
     comparison: preflight.Comparison | None = None,
-) -> Results:
+) -> Outputs:
     """Runs the stages in `modes`. `evaluate` includes `rollout`; only `train` trains."""
     folder, modes = Workdir(Path(workdir).expanduser()), set(modes)
     for mode in modes:
@@ -51,14 +52,13 @@ def run(
         pins.require_unedited(config)
     else:
         config = pins.for_stages(config, folder, modes)
-    runtime.use_compilation_cache()
     unseen = preflight.check_and_open(config, folder, modes, comparison)
     if modes == {"prepare"} and unseen:
         dataset = unseen.dataset
         runtime.say(
             f"Training: {dataset.train.describe()}\nHeld out: {dataset.held_out.describe()}"
         )
-        return Results()
+        return Outputs()
 
     runtime.wait_for_peers("checked")
     with folder.lock() if runtime.is_lead() else contextlib.nullcontext():
@@ -68,15 +68,15 @@ def run(
             folder.save_config(config)
         if "train" in modes and unseen:
             loop.train(config, folder, unseen.dataset)
-        results = _after_training(config, folder, unseen, modes)
+        outputs = _after_training(config, folder, unseen, modes)
     runtime.wait_for_peers("finished")
-    return results
+    return outputs
 
 
 def _after_training(
     config: RunConfig, workdir: Workdir, unseen: Unseen | None, modes: set[str]
-) -> Results:
-    results, model = Results(), None
+) -> Outputs:
+    outputs, model = Outputs(), None
     if modes & {"rollout", "probe"} and workdir.checkpoint_steps():
         model = restore_run(config, workdir)
         runtime.say(f"Using step {model.step:,}, {model.weights} weights")
@@ -84,25 +84,25 @@ def _after_training(
             runtime.say(notice)
     if "rollout" in modes and model:
         folder = rollouts.write_rollouts(model, workdir, None if config.rollout.video else unseen)
-        results = results._replace(rollout=folder)
+        outputs = outputs._replace(rollout=folder)
         runtime.say(f"Rollouts: {folder / 'preview.gif'}")
     if not runtime.is_lead():
-        return results
+        return outputs
 
-    if "evaluate" in modes and results.rollout and unseen:
-        path = scores.write_scores(config, results.rollout, unseen.dataset)
-        results = results._replace(scores=path)
+    if "evaluate" in modes and outputs.rollout and unseen:
+        path = scores.write_scores(config, outputs.rollout, unseen.dataset)
+        outputs = outputs._replace(scores=path)
         print(protocol.summary(_publish(path, workdir.metrics_file)))
     if "probe" in modes:
         path = probe.write_probe(config, workdir, model, unseen if model else None)
-        results = results._replace(probe=path)
+        outputs = outputs._replace(probe=path)
         print(probe.summary(_publish(path, workdir.probe_file)))
     if "report" in modes:
         from cct_jax.report.run_report import write_run_report
 
-        results = results._replace(report=write_run_report(workdir.root))
-        print(f"Report: {results.report}")
-    return results
+        outputs = outputs._replace(report=write_run_report(workdir.root))
+        print(f"Report: {workdir.report}")
+    return outputs
 
 
 def _publish(record: Path, copy: Path) -> dict:

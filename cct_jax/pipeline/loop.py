@@ -83,7 +83,7 @@ def train(config: RunConfig, workdir: Workdir, dataset: Dataset) -> None:
         runtime.say(f"{int(state.skipped):,} of {step:,} steps were not finite, and were skipped")
     if recorder.stop_agreed or (signals and jax.process_count() == 1):
         runtime.say(f"Stopped and saved at step {step:,}; the same command resumes")
-        raise SystemExit(128 + (signals[0] if signals else signal.SIGTERM))
+        raise KeyboardInterrupt if signal.SIGINT in signals else SystemExit(128 + signal.SIGTERM)
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from cct_jax.data.datasets import Dataset
 from cct_jax.inference import run_inputs
 from cct_jax.inference.run import Run
 from cct_jax.inference.sampling import ActionIds, ChunkGenerator, Pixels, Sampler, chunk_generator
-from cct_jax.pipeline.preview import PREVIEW_CLIPS, write_preview
+from cct_jax.report.draw.animation import CLIPS_SHOWN, write_preview
 from cct_jax.workdir import NETWORK_KEYS, Workdir, checkpoints, keys, records
 from cct_jax.workdir.formats import Record
 from cct_jax.workdir.lineage import NO_DATASET, Unseen
@@ -84,7 +84,7 @@ def _whole_files(folder: Path) -> set[Path]:
 
 def _finish(folder: Path, config: RunConfig, count: int, record: Record) -> None:
     real, generated = ([clip_path(folder, kind, i) for i in range(count)] for kind in KINDS)
-    shown = ([np.load(path, "r") for path in paths[:PREVIEW_CLIPS]] for paths in (real, generated))
+    shown = ([np.load(path, "r") for path in paths[:CLIPS_SHOWN]] for paths in (real, generated))
     previews = write_preview(folder, next(shown), next(shown), config.data.context)
     records.write(folder / RECORD, record, [*real, *generated, *previews])
     for path in folder.glob(BATCH_RECORDS):

@@ -10,6 +10,7 @@ from cct_jax.report.draw import animation
 from cct_jax.report.draw.figures import Panel, line_figure
 from cct_jax.report.draw.page import Page
 from cct_jax.report.draw.tables import Entry, Table, digits_for
+from cct_jax.report.draw.written import Report
 from cct_jax.report.names import NO_EFFECT, architecture, display, scheme_of
 from cct_jax.report.notices import about_the_clips
 from cct_jax.report.run_scores import add_comparisons, add_scores, band, number
@@ -18,11 +19,10 @@ from cct_jax.workdir import Workdir
 from cct_jax.workdir.formats import Record
 from cct_jax.workdir.log import read_log
 
-CLIPS_SHOWN = 6
 CONTEXT_SHADES = {"true": 1, "shuffled": 3, "other_clip": 0}
 
 
-def write_run_report(workdir: Path) -> Path:
+def write_run_report(workdir: Path) -> Report:
     """It is titled by the first result that it shows, from that result's own record."""
     folder = Workdir(workdir)
     config = folder.load_config()
@@ -78,7 +78,7 @@ def _add_rollouts(page: Page, folder: Workdir, stored: StoredResults) -> None:
         title = "The scored rollout" if stored.scores and index == 1 else "The newest rollout"
         for notice in about_the_clips(record):
             page.notice(f"{title}: {notice}")
-        real, generated = animation.load_clips(folder.rollouts / name, range(CLIPS_SHOWN))
+        real, generated = animation.load_clips(folder.rollouts / name, range(animation.CLIPS_SHOWN))
         rows = {"Truth": real, "Model": generated}
         page.rollouts(f"rollout_{index}", title, caption, rows, record["data"]["context"])
 

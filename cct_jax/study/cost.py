@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from cct_jax._support.text_table import plain_table
 from cct_jax.config import RunConfig
 from cct_jax.inference.sampling import chunk_generator
 from cct_jax.models.config import ModelConfig
@@ -45,10 +46,9 @@ def describe_plan(tasks: Sequence[Task], study: StudyConfig) -> str:
             trained[task.run] = max(trained[task.run], task.cell.config.train.steps)
         rows.append((task.label, task.run, status, _gigabytes(size), _duration(seconds)))
         total_bytes, total_seconds = total_bytes + size, total_seconds + seconds
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         [
-            *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
+            plain_table(rows),
             f"Cells: {len(cells)}. Training runs: {len(trained)}. "
             f"Probes: {len(tasks) - len(cells)}.",
             f"Disk still needed: {_gigabytes(total_bytes)}, besides datasets and metric weights.",

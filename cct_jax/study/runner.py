@@ -8,6 +8,7 @@ from cct_jax._support import settings
 from cct_jax._support.errors import CctError, require, require_choice
 from cct_jax.config import RunConfig
 from cct_jax.pipeline import scores
+from cct_jax.report.draw.written import Report
 from cct_jax.study import grid, inputs, old_cells
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.launchers import LAUNCHERS
@@ -16,7 +17,9 @@ from cct_jax.workdir import Workdir, ownership, records
 from cct_jax.workdir.formats import write_record
 
 
-def run_study(base: RunConfig, study: StudyConfig, workdir: Path, dry_run: bool = False) -> None:
+def run_study(
+    base: RunConfig, study: StudyConfig, workdir: Path, dry_run: bool = False
+) -> Report | None:
     """Raises at the end if any cell failed. A dry run writes and downloads nothing."""
     require_choice("study.launcher", study.launcher, LAUNCHERS)
     ownership.require_free_for("study", workdir)
@@ -27,7 +30,7 @@ def run_study(base: RunConfig, study: StudyConfig, workdir: Path, dry_run: bool 
         print(
             describe_plan(tasks_of(cells, folder.root, inputs.foresee(cells, folder.root)), study)
         )
-        return
+        return None
 
     with folder.lock():
         ownership.require_free_for("study", workdir)  # another process may have come and gone
@@ -37,15 +40,16 @@ def run_study(base: RunConfig, study: StudyConfig, workdir: Path, dry_run: bool 
         found, unreadable = inputs.resolve(cells, folder.root)
         tasks = tasks_of(cells, folder.root, found)
         _run_pending(tasks, study, unreadable)
-        write_study_report(base, study, workdir)
+        report = write_study_report(base, study, workdir)
     if failed := [f"  {t.label}: {t.record()['error']}" for t in tasks if t.status() == "failed"]:
         summary = f"{len(failed)} of {len(tasks)} tasks failed; the same command retries them"
         raise CctError("\n".join([summary, *failed]))
     for cause in unreadable.values():
         raise CctError(f"{cause}. The report is of the inputs as they were when last read")
+    return report
 
 
-def write_study_report(base: RunConfig, study: StudyConfig, workdir: Path) -> Path:
+def write_study_report(base: RunConfig, study: StudyConfig, workdir: Path) -> Report:
     """Reports the cells that have finished, so it also serves a study that is still running.
 
     It reads no data: the clips and weights count as the study last found them.
@@ -59,9 +63,9 @@ def write_study_report(base: RunConfig, study: StudyConfig, workdir: Path) -> Pa
     tasks = tasks_of(grid.expand(base, study), root, last_found)
     if not last_found:
         tasks = list(map(old_cells.with_old_record, tasks))
-    path = write_report(study, tasks, root)
-    print(f"Report: {workdir / path.name}")
-    return path
+    report = write_report(study, tasks, root)
+    print(f"Report: {Workdir(workdir).report}")
+    return report
 
 
 def _run_pending(tasks: list[Task], study: StudyConfig, unreadable: dict[str, str]) -> None:
@@ -81,7 +85,8 @@ def _run_pending(tasks: list[Task], study: StudyConfig, unreadable: dict[str, st
         if jobs:
             LAUNCHERS[study.launcher](jobs, study)
     except KeyboardInterrupt:
-        raise CctError("the study was interrupted; the same command resumes it") from None
+        print("The study was interrupted; the same command resumes it", flush=True)
+        raise
 
 
 def _is_current(task: Task, metric_weights: Callable) -> bool:

@@ -18,6 +18,7 @@ def run_job(job: Path) -> None:
     first = read_job(job)[0]
     if first.cell.config.train.deterministic:
         runtime.ask_for_determinism()
+    runtime.use_compilation_cache()
     runtime.keep_freed_memory()
     # An interrupted study's worker may still be saving its checkpoint.
     with filelock.FileLock(job.with_suffix(".lock")):

@@ -10,7 +10,7 @@ from cct_jax._support import files, settings
 from cct_jax._support.errors import InputError
 from cct_jax.consistency import benchmark, published, strategies
 from cct_jax.consistency.config import ConsistencyConfig
-from cct_jax.consistency.published import METRICS, Condition, Published
+from cct_jax.consistency.published import METRICS, Published, Scenario
 from cct_jax.consistency.scenes import MOTIONS, make_scene
 from configs import consistency_benchmark
 
@@ -43,7 +43,7 @@ def means(what, scenes=200):
 @pytest.mark.parametrize(("strategy", "motion"), PROTOTYPE)
 @pytest.mark.parametrize("scenes", [300, pytest.param(CONFIG.scenes, marks=pytest.mark.slow)])
 def test_table_1_matches_the_prototype_and_the_paper(strategy, motion, scenes):
-    what = Condition(strategy, motion)
+    what = Scenario(strategy, motion)
     ours = benchmark.summarise(benchmark.measure(CONFIG, what, scenes))
     for metric, expected in zip(METRICS, PROTOTYPE[strategy, motion], strict=True):
         mean, sd, _ = ours[metric]
@@ -61,13 +61,13 @@ def test_independent_frames_have_the_smoothness_of_their_noise(steps):
     injected = 0.46**2 * (10 / steps) * (1 - step / steps) * keep ** (2 * (steps - 1 - step))
     variance = keep ** (2 * steps) + injected.sum()
     expected = math.sqrt(6 * 64 * variance)
-    assert means(Condition("spatial", steps=steps))["smoothness"] == pytest.approx(expected, 0.015)
+    assert means(Scenario("spatial", steps=steps))["smoothness"] == pytest.approx(expected, 0.015)
 
 
 def test_the_controls_match_their_closed_forms():
     inherited = (1 - 0.83**10) * 0.4  # the share of its context that a frame takes on
     gain = inherited * (np.mean(1 / np.arange(11, 16)) - np.mean(1 / np.arange(1, 6)))
-    no_signal, one_frame = means(Condition("no_signal")), means(Condition("one_frame"))
+    no_signal, one_frame = means(Scenario("no_signal")), means(Scenario("one_frame"))
     assert no_signal["identity"] == pytest.approx(0, abs=0.01)
     assert no_signal["gain"] == pytest.approx(gain, abs=0.025)
     assert one_frame["gain"] == pytest.approx(0, abs=0.02)
@@ -90,7 +90,7 @@ def test_abrupt_scenes_leave_the_smooth_path_half_way():
 
 def test_more_scenes_extend_the_sample_and_a_seed_changes_it():
     def sample(config, scenes):
-        return benchmark.measure(config, Condition("spatial"), scenes)["smoothness"]
+        return benchmark.measure(config, Scenario("spatial"), scenes)["smoothness"]
 
     longer = sample(CONFIG, 130)
     np.testing.assert_array_equal(sample(CONFIG, 7), longer[:7])
@@ -115,7 +115,7 @@ def test_the_benchmark_writes_every_table_and_figure(tmp_path):
     assert figures == {f"figure_{n}.{kind}" for n in range(1, 7) for kind in ("png", "pdf")}
     first, *rest = csv.DictReader((tmp_path / "report/table_1.csv").read_text("utf-8").splitlines())
     assert len(rest) == 11
-    assert float(first["Identity ↑"]) == pytest.approx(means(Condition("spatial"))["identity"])
+    assert float(first["Identity ↑"]) == pytest.approx(means(Scenario("spatial"))["identity"])
     assert float(first["Identity ↑ paper"]) == 0.2169
     saved = files.read_json(tmp_path / "config.json")
     assert settings.build(ConsistencyConfig, saved["consistency"]) == config

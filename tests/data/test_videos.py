@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import cct_jax
 from cct_jax._support.errors import InputError
-from cct_jax.data.video.video_writer import write_gif, write_mp4
 from cct_jax.data.videos import (
     as_uint8_video,
     find_clips,
@@ -175,7 +175,7 @@ def test_a_file_cut_short_is_refused_by_name(tmp_path, name, share):
     if name == "web.mp4":
         save_video(path, noise(0, 40, 32, 32), "mpeg4", "yuv420p", {"movflags": "faststart"})
     elif name == "a.gif":
-        write_gif(path, VIDEO, 10)
+        cct_jax.save_video(path, VIDEO)
     else:
         LOSSLESS[name](path, VIDEO)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
@@ -200,7 +200,7 @@ def test_several_clips_in_one_array_are_never_joined(tmp_path):
 
 
 def test_written_mp4_is_what_browsers_play(tmp_path):
-    write_mp4(tmp_path / "new/a.mp4", RAMP[:, :15], 12.5)
+    cct_jax.save_video(tmp_path / "new/a.mp4", RAMP[:, :15], fps=12.5)
     data = (tmp_path / "new/a.mp4").read_bytes()
     assert data.index(b"moov") < data.index(b"mdat")
     with av.open(io.BytesIO(data)) as container:
@@ -210,9 +210,36 @@ def test_written_mp4_is_what_browsers_play(tmp_path):
 
 
 def test_written_gif_reads_back(tmp_path):
-    write_gif(tmp_path / "a.gif", RAMP, 10)
+    cct_jax.save_video(tmp_path / "a.gif", RAMP)
     np.testing.assert_array_equal(read_clip(tmp_path / "a.gif"), RAMP)
     assert [path.name for path in tmp_path.iterdir()] == ["a.gif"]
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.npy", "a.NPY"])
+def test_lossless_forms_keep_every_pixel_of_bytes_and_floats(tmp_path, name):
+    video = noise(0)[:, :5, :7]
+    for frames, given in (
+        (video, None),
+        (video / 127.5 - 1, None),
+        (video / 255 - 0.5, (-0.5, 0.5)),
+    ):
+        path = cct_jax.save_video(tmp_path / name, frames, pixel_range=given)
+        np.testing.assert_array_equal(read_clip(path), video)
+
+
+@pytest.mark.parametrize(
+    ("name", "frames", "options", "message"),
+    [
+        ("a.txt", RAMP, {}, "choose from .mp4"),
+        ("a.mp4", RAMP[None], {}, "several clips"),
+        ("a.mp4", RAMP / 255 - 0.5, {}, "pixel_range="),
+        ("a.gif", RAMP, {"fps": 0}, "fps is 0"),
+    ],
+)
+def test_what_cannot_be_saved_is_refused(tmp_path, name, frames, options, message):
+    with pytest.raises(InputError, match=message):
+        cct_jax.save_video(tmp_path / name, frames, **options)
+    assert not list(tmp_path.iterdir())
 
 
 def test_tags_that_are_not_utf8_are_no_obstacle(tmp_path):

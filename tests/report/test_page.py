@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cct_jax import save_video
 from cct_jax.report.draw import animation, figures
 from cct_jax.report.draw.page import Page
 from cct_jax.report.draw.tables import Number, Table
@@ -22,7 +23,7 @@ def test_a_page_is_self_contained_and_names_stay_text(tmp_path):
     page.figure("curve", NAME, NAME, figure)
     page.rollouts("clips", NAME, NAME, {NAME: [np.zeros((2, 4, 4, 3), np.uint8)]}, 1, [NAME])
     page.details("Settings", {"data": {"path": NAME}})
-    html = Html(page.write())
+    html = Html(page.write().path)
 
     assert "script" not in html.tags
     assert html.text.count(NAME) == 17
@@ -36,7 +37,7 @@ def test_a_page_is_self_contained_and_names_stay_text(tmp_path):
 
 def test_an_animation_plays_every_frame_of_every_clip_in_order(tmp_path):
     rising = np.broadcast_to(np.uint8([0, 100, 200])[:, None, None, None], (3, 8, 8, 3))
-    animation.save_animation([[rising], [rising[::-1]]], 1, tmp_path / "clips.webp")
+    save_video(tmp_path / "clips.webp", animation.side_by_side([[rising], [rising[::-1]]], 1))
     seen = []
     with Image.open(tmp_path / "clips.webp") as image:
         for frame in range(image.n_frames):

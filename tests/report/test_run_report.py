@@ -56,7 +56,7 @@ def add_rollout(folder, name, steps):
 
 
 def test_a_run_with_only_a_config_has_a_report(folder):
-    html = Html(write_run_report(folder.root))
+    html = Html(write_run_report(folder.root).path)
     assert "no checkpoint yet" in html.text
     assert "<i>run" in html.text
     assert not {"h2", "img", "script", "i"} & set(html.tags)
@@ -90,7 +90,7 @@ def test_every_stage_is_shown_with_the_numbers_that_it_saved(folder):
         '{"step": 1, "loss": 2}\n{"step": 2, "loss": null, "skipped": true}\n'
     )
 
-    html = Html(write_run_report(folder.root))
+    html = Html(write_run_report(folder.root).path)
     for text in (
         "trained to step 7",
         "FVD was not scored: no weights",

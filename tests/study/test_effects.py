@@ -116,7 +116,7 @@ def test_a_report_has_the_papers_tables_and_keeps_names_as_text(tmp_path):
     axes = NORMS | {"dataset": (name, "dmlab"), "scheme": ("df", "full")}
     study, tasks = simulate(root, base, axes, score)
     tasks[0].fail("<script>out of memory")
-    html = Html(runner.write_study_report(base, study, root))
+    html = Html(runner.write_study_report(base, study, root).path)
 
     assert "script" not in html.tags
     assert all(address.startswith(("data:", "#")) for address in html.addresses)

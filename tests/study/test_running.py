@@ -58,7 +58,7 @@ def test_a_failed_cell_stops_no_other_and_alone_is_retried(tmp_path, monkeypatch
         path = workdir / "scores" / f"{len(calls)}.json"
         records.write(workdir / "rollout.json", {})
         records.write(path, {"psnr": {"value": 1}})
-        return pipeline.Results(scores=path, probe=path)
+        return pipeline.Outputs(scores=path, probe=path)
 
     monkeypatch.setattr(pipeline, "run", run)
     monkeypatch.setitem(launchers.LAUNCHERS, "local", lambda jobs, _: [*map(worker.run_job, jobs)])

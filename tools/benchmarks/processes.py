@@ -1,12 +1,11 @@
 """Gives each case a process. They compile side by side, and are timed one at a time."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from cct_jax._support.errors import CctError
+from cct_jax._support.errors import CctError, says_out_of_memory
 from cct_jax._support.isolation import Failure, side_by_side
 from cct_jax._support.threads import usable_cores
 from cct_jax.config import RunConfig
@@ -15,9 +14,6 @@ from tools.benchmarks.measure import Case, Figures
 
 HOST_BYTES_A_ROW = 5 * 2**30
 PATIENCE = 3600  # seconds to compile, and again to be timed
-OUT_OF_MEMORY = re.compile(
-    "out of (device )?memory|RESOURCE_EXHAUSTED|ALLOC_FAILED|MemoryError", re.I
-)
 
 
 def default_jobs() -> int:
@@ -62,7 +58,7 @@ def run(
 def _may_fit_alone(result: Any) -> bool:
     """Rows that wait hold memory. When the host's runs out, the system kills a process."""
     return isinstance(result, Failure) and (
-        result.kind == "crashed" or bool(OUT_OF_MEMORY.search(result.message))
+        result.kind == "crashed" or says_out_of_memory(result.message)
     )
 
 

@@ -1,6 +1,5 @@
 """Whole commands, timed once from start to exit, and the benchmarks of scoring and data."""
 
-import functools
 import os
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from cct_jax._support import settings
 from cct_jax._support.errors import CctError
 from cct_jax._support.isolation import take_turn
 from cct_jax.data.datasets import open_dataset
-from cct_jax.data.video.video_writer import write_mp4
+from cct_jax.data.video.video_writer import save_video
 from cct_jax.data.windows import held_out_clips
 from cct_jax.importer import weights
 from cct_jax.models.embeddings import frequencies
@@ -99,7 +98,7 @@ def score(bench: Bench, suffix: str) -> Figures:
     for name, videos in zip(("generated", "real"), np.split(clips, 2), strict=True):
         (bench.folder / name).mkdir()
         for index, video in enumerate(videos):
-            write = np.save if suffix == "npy" else functools.partial(write_mp4, fps=10)
+            write = np.save if suffix == "npy" else save_video
             write(bench.folder / name / f"{index}.{suffix}", video)
     flags = [f"--{name}={bench.folder / name}" for name in ("generated", "real")]
     flags.append(f"--metrics={','.join(PIXEL_METRICS)}")

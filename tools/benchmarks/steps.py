@@ -9,7 +9,7 @@ from cct_jax._support.isolation import take_turn
 from cct_jax.config import RunConfig
 from cct_jax.data import windows
 from cct_jax.data.clips import span
-from cct_jax.data.video.video_writer import write_mp4
+from cct_jax.data.video.video_writer import save_video
 from cct_jax.diffusion.guidance import calls_per_step
 from cct_jax.inference.run import Run, plain_network
 from cct_jax.inference.sampling import Sampler
@@ -83,7 +83,7 @@ def rollout(bench: Bench, from_file: bool = False) -> Figures:
     config, data = bench.config, bench.config.data
     run, context = _run(config), bench.folder / "context.mp4"
     if from_file:
-        write_mp4(context, random_clips(config, span(data.context, data.frame_skip))[0], fps=10)
+        save_video(context, random_clips(config, span(data.context, data.frame_skip))[0], fps=10)
     given = context if from_file else random_clips(config, data.context)
     return bench.time(lambda: run.rollout(given, config.rollout.horizon), config.rollout.horizon)
 

@@ -1,6 +1,9 @@
 """The results as Markdown."""
 
+from collections.abc import Sequence
 from typing import Any
+
+from cct_jax._support.text_table import markdown_table
 
 HEADER = ("", "", "time", "relative", "peak memory", "share of peak", "")
 COUNTS = (
@@ -23,8 +26,7 @@ def markdown(results: dict[str, Any]) -> str:
 
 
 def _counts(machine: dict[str, Any], rows: list[dict[str, Any]]) -> str:
-    lines = [f"Compiled for an H100 by jax {machine['versions']['jax']}.", "", _line(COUNTS)]
-    lines.append("|---|---|" + "--:|" * (len(COUNTS) - 2))
+    lines: list[Sequence[str]] = [COUNTS]
     for before, row in zip([{}, *rows], rows, strict=False):
         cells = [
             "" if row["title"] == before.get("title") else row["title"],
@@ -34,27 +36,26 @@ def _counts(machine: dict[str, Any], rows: list[dict[str, Any]]) -> str:
             f"{row['temporary_bytes'] / 2**30:.2f}",
             *(str(row[key]) for key in ("kernels", "most_spilled_bytes", "serialised")),
         ]
-        lines.append(_line(cells))
-    return "\n".join(lines)
+        lines.append(cells)
+    title = f"Compiled for an H100 by jax {machine['versions']['jax']}."
+    return f"{title}\n\n{markdown_table(lines, right=range(2, len(COUNTS)))}"
 
 
 def _times(machine: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    lines = [
+    title = (
         f"{machine['devices']} x {machine['device']}; {machine['cores']} cores of "
         f"{machine['processor']}; {versions}. A {machine['precision']} matmul peaks at "
-        f"{machine['peak_flops'] / 1e12:.3g} TFLOP/s.",
-        "",
-        _line(HEADER),
-        "|---|---|--:|--:|--:|--:|---|",
-    ]
+        f"{machine['peak_flops'] / 1e12:.3g} TFLOP/s."
+    )
+    lines: list[Sequence[str]] = [HEADER]
     baselines: dict[str, float | None] = {}
     for row in rows:
         first = row["title"] not in baselines
         baseline = baselines.setdefault(row["title"], row.get("seconds"))
         cells = [row["title"] if first else "", row["variant"]]
         if "error" in row:
-            lines.append(_line([*cells, "failed", "", "", "", row["error"].splitlines()[0][:200]]))
+            lines.append([*cells, "failed", "", "", "", row["error"].splitlines()[0][:200]])
             continue
         seconds = row["seconds"]
         peak = machine["peak_flops"] * row.get("devices", 1)
@@ -65,13 +66,9 @@ def _times(machine: dict[str, Any], rows: list[dict[str, Any]]) -> str:
             f"{row['flops'] / seconds / peak:.0%}" if "flops" in row else "",
             row.get("note", ""),
         ]
-        lines.append(_line(cells))
-    return "\n".join(lines)
+        lines.append(cells)
+    return f"{title}\n\n{markdown_table(lines, right=range(2, 6))}"
 
 
 def duration(seconds: float) -> str:
     return f"{seconds:,.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
-
-
-def _line(cells: Any) -> str:
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"

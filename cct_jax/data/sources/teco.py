@@ -33,7 +33,7 @@ from cct_jax.data.videos import READ_ERRORS, Frame, find_clips, is_hidden, strea
 
 log = logging.getLogger(__name__)
 
-Clips = Generator[SourceClip, None, None]
+SourceClips = Generator[SourceClip, None, None]
 
 
 @dataclass(frozen=True)
@@ -107,11 +107,11 @@ def _with_actions(videos: Iterable[Path]) -> list[Path]:
     return sorted({path for video in videos for path in (video, video.with_suffix(".npz"))})
 
 
-def _out_of_reach(problem: str, scratch: Path) -> Clips:
+def _out_of_reach(problem: str, scratch: Path) -> SourceClips:
     raise InputError(problem)
 
 
-def _remote(teco: Teco, config: DataConfig, scratch: Path) -> Clips:
+def _remote(teco: Teco, config: DataConfig, scratch: Path) -> SourceClips:
     if config.path:
         parts = download.mirror_parts(config.path.rstrip("/"), f"{teco.name}.tar")
     else:
@@ -135,7 +135,7 @@ def _remote(teco: Teco, config: DataConfig, scratch: Path) -> Clips:
     log.info("once prepared, the download in %s is needed only for another resolution", folder)
 
 
-def _local(teco: Teco, config: DataConfig, parts: list[Path], scratch: Path) -> Clips:
+def _local(teco: Teco, config: DataConfig, parts: list[Path], scratch: Path) -> SourceClips:
     _check_disk(teco, config, scratch, sum(part.stat().st_size for part in parts))
     chunks = (chunk for part in parts for chunk in download.file_chunks(part))
     advice = f"is a part cut short or missing? Found {', '.join(part.name for part in parts)}"
@@ -144,7 +144,7 @@ def _local(teco: Teco, config: DataConfig, parts: list[Path], scratch: Path) -> 
 
 def _unpacked(
     teco: Teco, root: Path, sides: dict[Path, str], config: DataConfig, scratch: Path
-) -> Clips:
+) -> SourceClips:
     _check_disk(teco, config, scratch, len(sides) * teco.source_bytes)
     for video, side in sides.items():
         name = _name(video.relative_to(root), side)
@@ -154,7 +154,7 @@ def _unpacked(
 
 def _tar_clips(
     teco: Teco, files: Iterator[tuple[PurePath, bytes]], limit: int, scratch: Path
-) -> Clips:
+) -> SourceClips:
     """Pairs videos with their actions, in any order. A video waits on disk under a number."""
     videos: dict[PurePath, Path] = {}
     actions: dict[PurePath, bytes] = {}

@@ -23,6 +23,7 @@ ROUNDING = 1e-3  # too small to change a byte
 OVERSHOOT = 0.25  # the share of a given range by which a model's output may pass either end
 
 Frame = UInt8[np.ndarray, "height width 3"]
+Clip = UInt8[np.ndarray, "time height width 3"]
 
 
 class Picture(NamedTuple):
@@ -127,23 +128,24 @@ def video_shape(shape: tuple[int, ...], dtype: np.dtype, name: str) -> tuple[int
 
 
 def as_uint8_video(
-    array: Any, name: str, pixel_range: PixelRange | None = None
+    array: Any, name: str, pixel_range: PixelRange | None = None, setting: str = ""
 ) -> UInt8[np.ndarray, "*batch time height width 3"]:
     """Validates an array and converts it to RGB bytes. Alpha is dropped.
 
-    Without `pixel_range`, the array is a set of its own.
+    Without `pixel_range`, the array is a set of its own, and `setting` is as in `decide_range`.
     """
     video = np.asarray(array)
     video = video.reshape(video_shape(video.shape, video.dtype, name))[..., :3]
     if video.dtype != np.uint8:
-        video = _to_bytes(video.astype(np.float32), is_float(video.dtype), name, pixel_range)
+        video = _to_bytes(video, name, pixel_range, setting)
     return video if video.shape[-1] == 3 else np.repeat(video, 3, axis=-1)
 
 
-def _to_bytes(video: np.ndarray, was_float: bool, name: str, span: PixelRange | None) -> np.ndarray:
+def _to_bytes(given: np.ndarray, name: str, span: PixelRange | None, setting: str) -> np.ndarray:
+    video = given.astype(np.float32)
     found = extent(video, name)
-    if was_float:
-        span = span or decide_range({name: found}, name)
+    if is_float(given.dtype):
+        span = span or decide_range({name: found}, name, setting)
     elif span is None or span.high <= 255:  # Integers are bytes, unless they are said to be wider.
         require(
             found.low >= 0 and found.high <= 255,

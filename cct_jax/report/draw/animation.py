@@ -1,22 +1,21 @@
 """Clips side by side in one animated image, so that they play in step in any browser."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import UInt8
-from PIL import Image, ImageColor
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from cct_jax._support import files
+from cct_jax.data.video.pixels import Clip, Frame
+from cct_jax.data.video.video_writer import save_video
 from cct_jax.workdir import records
 
-TILE = 96
-GAP = 4
+CLIPS_SHOWN = 6  # of one rollout
 MAX_FRAMES = 512
-MILLISECONDS_PER_FRAME = 100
+TILE, GAP, CAPTION = 96, 4, 16
 CONTEXT_COLOUR, GENERATED_COLOUR = "#e69f00", "#0072b2"
-
-Clip = UInt8[np.ndarray, "time height width 3"]
+_font = functools.cache(ImageFont.load_default)
 
 
 def load_clips(rollout: Path, indices: Iterable[int]) -> tuple[list[Clip], list[Clip]]:
@@ -32,31 +31,40 @@ def load_clips(rollout: Path, indices: Iterable[int]) -> tuple[list[Clip], list[
     return real, generated
 
 
-def save_animation(rows: Sequence[Sequence[Clip]], context: int, path: Path) -> None:
-    """Writes a WebP of a grid of clips over a progress bar, which is orange during the context.
+def write_preview(
+    folder: Path, real: Sequence[Clip], generated: Sequence[Clip], context: int
+) -> list[Path]:
+    pictures = side_by_side([real, generated], context, ["truth", "model"])
+    return [save_video(folder / f"preview.{suffix}", pictures) for suffix in ("gif", "mp4")]
+
+
+def side_by_side(rows: Sequence[Sequence[Clip]], context: int, labels: Sequence[str] = ()) -> Clip:
+    """A grid of clips over a progress bar, which is orange during the context.
 
     A clip that is shorter than the others leaves its tile blank once it has ended.
     """
     length = min(MAX_FRAMES, max(len(clip) for row in rows for clip in row))
-    pitch = TILE + GAP
-    width, height = max(map(len, rows)) * pitch - GAP, len(rows) * pitch + GAP
-    pictures = []
+    caption = CAPTION if labels else 0
+    across, down = TILE + GAP, caption + TILE + GAP
+    width, height = max(map(len, rows)) * across - GAP, len(rows) * down + GAP
+    pictures = np.empty((length, height, width, 3), np.uint8)
     for time in range(length):
         picture = Image.new("RGB", (width, height), "white")
+        moment = "context" if time < context else f"frame {time - context + 1}"
+        for y, label in enumerate(labels):
+            ImageDraw.Draw(picture).text((2, y * down + 2), f"{label}, {moment}", "black", _font())
         for y, row in enumerate(rows):
             for x, clip in enumerate(row):
                 if time < len(clip):
-                    picture.paste(_tile(clip[time]), (x * pitch, y * pitch))
+                    picture.paste(_tile(clip[time]), (x * across, y * down + caption))
         for colour, frames in ((GENERATED_COLOUR, length), (CONTEXT_COLOUR, context)):
             right = round(width * min(time + 1, frames) / length)
             picture.paste(ImageColor.getrgb(colour), (0, height - GAP, right, height))
-        pictures.append(picture)
-    with files.atomic_path(path) as scratch:
-        options = {"duration": MILLISECONDS_PER_FRAME, "quality": 85, "method": 0}
-        pictures[0].save(scratch, "WEBP", save_all=True, append_images=pictures[1:], **options)
+        pictures[time] = picture
+    return pictures
 
 
-def _tile(frame: UInt8[np.ndarray, "height width 3"]) -> Image.Image:
+def _tile(frame: Frame) -> Image.Image:
     enlarging = max(frame.shape[:2]) <= TILE // 2
     method = Image.Resampling.NEAREST if enlarging else Image.Resampling.BICUBIC
     return Image.fromarray(np.asarray(frame)).resize((TILE, TILE), method)

@@ -10,9 +10,12 @@ import jinja2
 from matplotlib.figure import Figure
 
 from cct_jax._support import files, settings
+from cct_jax.data.video.pixels import Clip
+from cct_jax.data.video.video_writer import save_video
 from cct_jax.report import assets
 from cct_jax.report.draw import animation, figures
 from cct_jax.report.draw.tables import Table
+from cct_jax.report.draw.written import Report
 
 MEDIA_TYPES = {
     ".png": "image/png",
@@ -31,6 +34,7 @@ class Page:
         self._workdir, self._title, self._subtitle = workdir, title, subtitle
         self._assets = workdir / "report"
         self._blocks: list[dict[str, Any]] = []
+        self._report = Report(workdir / "report.html", {}, {})
         self._earlier = assets.take_over(workdir)
 
     def section(self, heading: str) -> None:
@@ -52,11 +56,13 @@ class Page:
         paths = [self._assets / f"{name}.{suffix}" for suffix in forms]
         for path, text in zip(paths, forms.values(), strict=True):
             files.write_text(path, text)
+        self._report.tables[name] = table.to_records()
         self._add("table", title=title, caption=caption, table=table, downloads=paths)
 
     def figure(self, name: str, title: str, caption: str, figure: Figure) -> None:
         png, pdf = figures.save(figure, self._assets / name)
         width = round(104 * figure.get_figwidth())
+        self._report.figures[name] = figure
         self._add("figure", title=title, caption=caption, image=png, width=width, downloads=[pdf])
 
     def rollouts(
@@ -64,15 +70,15 @@ class Page:
         name: str,
         title: str,
         caption: str,
-        rows: Mapping[str, Sequence[animation.Clip]],
+        rows: Mapping[str, Sequence[Clip]],
         context: int,
         columns: Sequence[str] = (),
     ) -> None:
         if not any(rows.values()):
             self.text(f"{title}: its clips are missing or damaged. {caption}")
             return
-        path = self._assets / f"{name}.webp"
-        animation.save_animation(list(rows.values()), context, path)
+        pictures = animation.side_by_side(list(rows.values()), context)
+        path = save_video(self._assets / f"{name}.webp", pictures)
         caption += " The bar is orange during the true context and blue during generated frames."
         shown = {"rows": list(rows), "columns": columns, "count": max(map(len, rows.values()))}
         self._add("rollouts", title=title, caption=caption, image=path, downloads=[], **shown)
@@ -80,7 +86,7 @@ class Page:
     def details(self, summary: str, values: Mapping[str, Any]) -> None:
         self._add("details", summary=summary, entries=settings.flatten(values))
 
-    def write(self) -> Path:
+    def write(self) -> Report:
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader("cct_jax.report.draw", "."),
             autoescape=True,
@@ -93,12 +99,11 @@ class Page:
         html = environment.get_template("page.html.jinja").render(
             title=self._title, subtitle=self._subtitle, blocks=self._blocks
         )
-        path = self._workdir / "report.html"
-        files.write_text(path, html)
+        files.write_text(self._report.path, html)
         images = [block["image"] for block in self._blocks if "image" in block]
         downloads = [file for block in self._blocks for file in block.get("downloads", ())]
         assets.settle(self._workdir, self._earlier, images + downloads)
-        return path
+        return self._report
 
     def _add(self, kind: str, **fields: Any) -> None:
         self._blocks.append({"kind": kind, **fields})

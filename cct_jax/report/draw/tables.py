@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from cct_jax._support.text_table import markdown_table
+
 
 @dataclass(frozen=True)
 class Number:
@@ -50,6 +52,7 @@ class Number:
 
 
 Entry = str | Number | None
+Value = str | float | None
 SCIENTIFIC = -1  # as `digits`
 
 
@@ -66,25 +69,18 @@ class Table:
     def cites_paper(self) -> bool:
         return any(isinstance(e, Number) and e.published for row in self.rows for e in row)
 
+    def to_records(self) -> list[dict[str, Value]]:
+        header, *body = self._values()
+        return [dict(zip(map(str, header), row, strict=True)) for row in body]
+
     def to_csv(self) -> str:
-        """Numbers at full precision, with a column for each bound, sd, paper value and note."""
-        parts = [
-            (column, part)
-            for column in range(len(self.columns))
-            for part in ("value", "low", "high", "sd", "paper", "note")
-            if part == "value" or {getattr(n, part) for n in self._numbers(column)} - {None, ""}
-        ]
-        header = [self.columns[c] + ("" if part == "value" else f" {part}") for c, part in parts]
         text = io.StringIO()
-        writer = csv.writer(text)
-        writer.writerow(map(_csv_text, header))
-        writer.writerows([_csv_entry(row[c], part) for c, part in parts] for row in self.rows)
+        csv.writer(text).writerows(map(_csv_value, row) for row in self._values())
         return text.getvalue()
 
     def to_markdown(self) -> str:
-        rule = ["--:" if numeric else ":--" for numeric in self.numeric]
-        header, *body = ([_markdown(e) for e in row] for row in (self.columns, *self.rows))
-        return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
+        rows = [list(map(_markdown, row)) for row in (self.columns, *self.rows)]
+        return markdown_table(rows, [c for c, numeric in enumerate(self.numeric) if numeric]) + "\n"
 
     def to_latex(self) -> str:
         """A `tabular` that needs only the booktabs package."""
@@ -94,6 +90,17 @@ class Table:
         alignment = "".join("r" if numeric else "l" for numeric in self.numeric)
         lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *body]
         return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+    def _values(self) -> list[Sequence[Value]]:
+        """Numbers at full precision, with a column for each bound, sd, paper value and note."""
+        parts = [
+            (column, part)
+            for column in range(len(self.columns))
+            for part in ("value", "low", "high", "sd", "paper", "note")
+            if part == "value" or {getattr(n, part) for n in self._numbers(column)} - {None, ""}
+        ]
+        header = [self.columns[c] + ("" if part == "value" else f" {part}") for c, part in parts]
+        return [header, *([_value(row[c], part) for c, part in parts] for row in self.rows)]
 
     def _numbers(self, column: int) -> list[Number]:
         return [entry for row in self.rows if isinstance(entry := row[column], Number)]
@@ -113,22 +120,24 @@ def digits_for(*values: float) -> int:
     return 2 if 10 <= largest < 40 else max(0, 2 - math.floor(math.log10(largest)))
 
 
-def _csv_text(text: str) -> str:
+def _csv_value(value: Value) -> Value:
     """Spreadsheets run text that starts like a formula, unless an apostrophe comes first."""
-    return "'" + text if re.match(r"[\t\r]|\s*[=+\-@]", text) else text
+    return (
+        f"'{value}" if isinstance(value, str) and re.match(r"[\t\r]|\s*[=+\-@]", value) else value
+    )
 
 
-def _csv_entry(entry: Entry, part: str) -> str | float | None:
+def _value(entry: Entry, part: str) -> Value:
     if isinstance(entry, Number):
         return getattr(entry, part)
-    return _csv_text(entry) if entry and part == "value" else None
+    return entry if entry and part == "value" else None
 
 
 def _markdown(entry: Entry) -> str:
     if isinstance(entry, Number):
         value = f"**{entry.text}**" if entry.best else entry.text
         return _join(value, entry.spread, entry.remarks)
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", _join(*(entry or "").splitlines()))
+    return re.sub(r"[\\`*_\[\]<>&~$]", r"\\\g<0>", _join(*(entry or "").splitlines()))
 
 
 _LATEX = str.maketrans(

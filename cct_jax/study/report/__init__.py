@@ -10,6 +10,7 @@ from cct_jax.report import leak, losses, notices
 from cct_jax.report.draw.figures import Panel
 from cct_jax.report.draw.page import Page
 from cct_jax.report.draw.tables import Entry, Table
+from cct_jax.report.draw.written import Report
 from cct_jax.report.names import architecture, display
 from cct_jax.report.published import CAVEAT
 from cct_jax.report.run_scores import FLOOR
@@ -29,7 +30,7 @@ FIRST_EFFECT_COLUMN = 3
 SHARE_A_RUN = ("rollout.", "eval.", "train.steps")
 
 
-def write_report(study: StudyConfig, tasks: Sequence[Task], root: Path) -> Path:
+def write_report(study: StudyConfig, tasks: Sequence[Task], root: Path) -> Report:
     cells = [task.cell for task in tasks if task.result == "scores"]
     outdated = on_other_inputs(tasks)
     comparable = [task for task in tasks if task not in outdated]

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cct_jax.report.draw.animation import Clip, load_clips
+from cct_jax.data.video.pixels import Clip
+from cct_jax.report.draw.animation import load_clips
 from cct_jax.report.draw.figures import filmstrip_figure
 from cct_jax.report.draw.page import Page
 from cct_jax.report.names import display
