@@ -7,12 +7,14 @@ import sys
 import threading
 from pathlib import Path
 
-from cct_jax._support.errors import CctError
+import requests
+
+from cct_jax._support.download import fetch
+from cct_jax._support.errors import CctError, require
 from cct_jax._support.files import cache_dir
 from cct_jax.metrics.extractors import WeightFile
 
 ANSWER_SECONDS = 4.0
-STALL_SECONDS = 60
 
 
 def download(file: WeightFile) -> Path:
@@ -20,10 +22,7 @@ def download(file: WeightFile) -> Path:
     failures = []
     for source in file.sources:
         try:
-            path = (_from_hub if source.startswith("hf:") else _from_address)(source, file)
-            if file.sha256 is None or file.sha256 == file_sha256(path):
-                return path
-            failures.append(f"{source}: {path} does not have the expected SHA-256")
+            return (_from_hub if source.startswith("hf:") else _from_address)(source, file)
         except Exception as error:  # each HTTP library has errors of its own
             failures.append(f"{source}: {error}".splitlines()[0])
     raise CctError(
@@ -46,23 +45,25 @@ def _from_hub(source: str, file: WeightFile) -> Path:
     if not isinstance(path, str):
         _announce(hub.hf_hub_url(repository, member), file)
         path = hub.hf_hub_download(repository, member)
+    require(_is_right(Path(path), file), f"{path} does not have the expected SHA-256")
     return Path(path)
 
 
 def _from_address(url: str, file: WeightFile) -> Path:
-    import pooch
-
     path = cache_dir("weights") / "downloads" / file.names[0]
+    if path.exists() and not _is_right(path, file):
+        path.unlink()
     if not path.exists():
         _announce(url, file)
-    fetch = pooch.HTTPDownloader(progressbar=True, chunk_size=2**20, timeout=STALL_SECONDS)
-    return Path(pooch.retrieve(url, file.sha256, path.name, path.parent, downloader=fetch))
+    return fetch(url, path, file.sha256)
+
+
+def _is_right(path: Path, file: WeightFile) -> bool:
+    return file.sha256 is None or file.sha256 == file_sha256(path)
 
 
 def _announce(url: str, file: WeightFile) -> None:
     """States size and licence, once the server has answered."""
-    import requests
-
     for switch in ("CCT_OFFLINE", "HF_HUB_OFFLINE"):
         if os.environ.get(switch, "").lower() in ("1", "true", "yes", "on"):
             raise CctError(f"{switch} is set")

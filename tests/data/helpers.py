@@ -99,6 +99,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             return self.send_error(503)
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
         body = server.files[name][start:]
+        if start and not body:
+            return self.send_error(416)
         self.send_response(206 if start else 200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

@@ -40,7 +40,7 @@ PARTS = tar_parts("dmlab", FILES)
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CCT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(download, "RETRY_SECONDS", (0, 0))
-    monkeypatch.setattr(download, "ARCHIVE", "no address")
+    monkeypatch.setattr("cct_jax.data.sources.tar_parts.ARCHIVE", "no address")
     return tmp_path / "cache"
 
 
@@ -83,7 +83,7 @@ def test_a_real_episode_comes_back_pixel_for_pixel(samples):
 
 def test_a_later_run_resumes_a_download_that_gave_up():
     with serve(PARTS, [None, "drop"] + ["busy"] * 3) as server:
-        with pytest.raises(CctError, match="Run again to resume"):
+        with pytest.raises(CctError, match="Run again to resume, or set data"):
             open_teco(server.url)
         server.downloads.clear()
         assert_is_the_dmlab(open_teco(server.url))
@@ -103,7 +103,7 @@ def test_a_part_with_the_wrong_checksum_is_fetched_afresh(layout, monkeypatch):
             files[f"download/dmlab_dataset_{name[-2:]}/{name}"] = part
     spoiled = next(name for name in files if name.endswith("partab"))
     with serve(files | {spoiled: files[spoiled][::-1]}) as server:
-        monkeypatch.setattr(download, "ARCHIVE", server.url)
+        monkeypatch.setattr("cct_jax.data.sources.tar_parts.ARCHIVE", server.url)
         path = "" if layout == "archive" else server.url
         with pytest.raises(InputError, match=r"partab does not match.*MD5"):
             open_teco(path)

@@ -11,11 +11,13 @@ import flax.linen as nn
 import numpy as np
 import pytest
 
+from cct_jax._support import download, files
 from cct_jax._support.errors import CctError
 from cct_jax.metrics import downloads, weights
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import Extractor, SelfTest, WeightFile, black_and_white, unit_range
 from cct_jax.metrics.protocol import missing_weights
+from tests.data.helpers import serve
 
 
 class Gain(nn.Module):
@@ -68,6 +70,25 @@ def test_a_download_is_announced_checked_and_converted_once(server, monkeypatch,
         found.path.write_bytes(damaged)
         assert weights.obtain(extractor) == found
         assert found.load()["gain"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("hashed", [True, False])
+def test_a_download_that_gave_up_is_resumed(server, monkeypatch, ranges, hashed):
+    monkeypatch.setattr(download, "RETRY_SECONDS", (0,))
+    content = np.random.default_rng(0).bytes(2**19)
+    sha256 = hashlib.sha256(content).hexdigest() if hashed else None
+    with serve({"big.tar.gz": content}, ["drop", "busy", "busy"], ranges) as flaky:
+        file = WeightFile(("big",), (f"{flaky.url}/big.tar.gz",), sha256, "", "")
+        with pytest.raises(CctError, match="Run again to resume"):
+            downloads.download(file)
+        path = downloads.download(file)
+        assert [start for _, start in flaky.downloads] == [0, 2**18 * ranges]
+        assert path.read_bytes() == content
+
+        # As if the process had been killed after the last byte.
+        path.rename(path.with_name(f".partial-{files.digest(file.sources[0])}"))
+        assert downloads.download(file).read_bytes() == content
 
 
 def test_a_wrong_hash_is_refused(server):

@@ -16,11 +16,12 @@ from filelock import FileLock
 from jaxtyping import Int
 
 from cct_jax._support import download
-from cct_jax._support.errors import InputError, require
+from cct_jax._support.errors import CctError, InputError, require
 from cct_jax._support.files import cache_dir, digest
 from cct_jax.data.actions import FORWARD, LEFT, NONE, RIGHT, UNKNOWN, UnusableActionsError
 from cct_jax.data.clips import Dataset
 from cct_jax.data.config import DataConfig
+from cct_jax.data.sources import tar_parts
 from cct_jax.data.sources.folder import choose_clips
 from cct_jax.data.sources.layout import PLAIN_NAMES, TRAIN, folder_side
 from cct_jax.data.sources.tar_stream import tar_files
@@ -59,9 +60,12 @@ def open_teco(teco: Teco, config: DataConfig) -> Dataset:
     config.require_unset("pixel_range", source=teco.name)
     if not config.path or re.match("https?://", config.path):
         config.require_unset("held_out", source="a tar")
-        origin = config.path.rstrip("/") or download.ARCHIVE
+        origin = config.path.rstrip("/") or tar_parts.ARCHIVE
         remote = functools.partial(_remote, teco, config)
-        return open_prepared(config, origin, lambda home: "download", remote)
+        try:
+            return open_prepared(config, origin, lambda home: "download", remote)
+        except download.UnreachableError as error:
+            raise CctError(f"{error}, or set data.path to a copy") from error
 
     root = Path(config.path).expanduser().resolve()
     if parts := _local_parts(teco, root):
@@ -113,18 +117,19 @@ def _out_of_reach(problem: str, scratch: Path) -> SourceClips:
 
 def _remote(teco: Teco, config: DataConfig, scratch: Path) -> SourceClips:
     if config.path:
-        parts = download.mirror_parts(config.path.rstrip("/"), f"{teco.name}.tar")
+        parts = tar_parts.mirror_parts(config.path.rstrip("/"), f"{teco.name}.tar")
     else:
-        parts = download.archive_parts(teco.archive_item, f"{teco.name}.tar", teco.num_parts)
+        parts = tar_parts.archive_parts(teco.archive_item, f"{teco.name}.tar", teco.num_parts)
     folder = cache_dir("data") / "downloads" / f"{teco.name}-{digest(parts)}"
     folder.mkdir(parents=True, exist_ok=True)
 
     def chunks() -> Generator[bytes, None, None]:
         for part in parts:
+            stream = download.fetch_chunks(part.url, folder / part.name, part.size, "md5", part.md5)
             if config.max_clips:
-                yield from download.fetch_chunks(part, folder / part.name)
-            else:  # verify the whole part before any of it is decoded
-                deque(download.fetch_chunks(part, folder / part.name), maxlen=0)
+                yield from stream
+            else:  # The whole part is checked before any of it is decoded.
+                deque(stream, maxlen=0)
                 yield from download.file_chunks(folder / part.name)
 
     with FileLock(folder / "lock"), contextlib.closing(chunks()) as stream:
@@ -234,7 +239,7 @@ def _local_parts(teco: Teco, root: Path) -> list[Path]:
     pattern = f"{teco.name}.tar.part[a-z][a-z]"
     found = [*folder.glob(pattern), *folder.glob(f"{teco.archive_item}_*/{pattern}")]
     parts = {path.name[-2:]: path for path in found}
-    for suffix in download.PART_SUFFIXES[: len(parts)]:
+    for suffix in tar_parts.PART_SUFFIXES[: len(parts)]:
         require(suffix in parts, f"{teco.name}.tar.part{suffix} is missing from {folder}")
     return [parts[suffix] for suffix in sorted(parts)] or list(folder.glob(f"{teco.name}.tar"))
 
