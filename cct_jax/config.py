@@ -20,7 +20,8 @@ SCHEMES = {
 }
 
 # These name a built-in part, or one from outside by its import path.
-PART_KEYS = ("data.name", "model.backbone", "scheme.objective", "rollout.solver")
+TRAINED_WITH = ("data.name", "model.backbone", "scheme.objective")
+PART_KEYS = (*TRAINED_WITH, "rollout.solver")
 # These only lead to footage or to weights. What counts is the content that they lead to.
 SOURCES = ("data.path", "data.held_out", "data.pixel_range", "train.init_from", "rollout.video")
 # Settings that leave the weights at a given step as they are, up to rounding.

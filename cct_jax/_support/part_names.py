@@ -66,6 +66,24 @@ def unpinned(name: str) -> str:
     return str(parse(name)._replace(source="")) if is_outside(name) else name
 
 
+def title(name: str) -> str:
+    """Of an outside part only its class, which is safe in a file's name."""
+    return parse(name).path.partition(":")[2][:40] if is_outside(name) else name
+
+
+def options_for(name: str, other: str) -> dict[str, Any]:
+    """The options that `other` gives, if it names the same outside class as `name`."""
+    same = is_outside(name) and is_outside(other) and parse(name).path == parse(other).path
+    return parse(other).options if same else {}
+
+
+def was_edited(then: str, now: str) -> bool:
+    if not (is_outside(then) and is_outside(now)):
+        return False
+    before, after = parse(then), parse(now)
+    return before.path == after.path and "" != after.source != before.source != ""
+
+
 def with_option(name: str, option: str, value: Any) -> str:
     path, options, _ = parse(name)
     if isinstance(value, str):

@@ -21,7 +21,7 @@ from cct_jax._support.errors import CctError, InputError, require
 from cct_jax._support.part_names import PartName, is_outside
 
 # What each pinned name was found to be. An edit of its file then leaves a running job alone.
-_pinned: dict[str, tuple[Any, source_code.Source]] = {}
+_pinned: dict[str, tuple[Any, source_code.PartSource]] = {}
 
 
 def build(key: str, name: str, built_in: Mapping[str, Any] = {}, **given: Any) -> Any:

@@ -18,7 +18,7 @@ from typing import Any
 
 from cct_jax._support.errors import require
 
-State = dict[str, Any]  # by dotted name, a description of each value that compares by content
+ModuleState = dict[str, Any]  # by dotted name, a description of each value that compares by content
 MAX_DEPTH = 6
 _ADVICE = (
     "A study's workers and later commands would run without that change. Write it as a part of "
@@ -48,7 +48,7 @@ def require_none_from_main() -> None:
             require("'__main__'" not in repr(value), f"this program changes {name}. {_ADVICE}")
 
 
-def state_of(module: ModuleType) -> State:
+def state_of(module: ModuleType) -> ModuleState:
     state, members = {}, _members(module.__name__, module)
     assigned = set()
     for name, value in members:
@@ -61,7 +61,7 @@ def state_of(module: ModuleType) -> State:
     return state | {f"{module.__name__}.{name}": None for name in assigned}
 
 
-def state_as_written(module: ModuleType) -> State:
+def state_as_written(module: ModuleType) -> ModuleState:
     """Runs the file again, apart. One that cannot run twice gives nothing to compare with."""
     spec = module.__spec__
     with contextlib.suppress(Exception):
@@ -72,7 +72,7 @@ def state_as_written(module: ModuleType) -> State:
     return {}
 
 
-def changes(written: State, now: State) -> list[str]:
+def changes(written: ModuleState, now: ModuleState) -> list[str]:
     """What starts as None or empty is a cache, and may fill."""
     changed = [name for name, value in written.items() if value and now.get(name) != value]
     classes = {name for name, value in written.items() if value and value[0] == "class"}

@@ -19,7 +19,7 @@ from cct_jax._support.source_trees import EVERYTHING, Excerpt, excerpt
 
 
 @dataclass(frozen=True)
-class Source:
+class PartSource:
     checksum: str
     folder: Path  # the entry of the import path that leads to it
     specs: dict[str, ModuleSpec | None]
@@ -36,13 +36,13 @@ class Source:
 class _Import:
     spec: ModuleSpec | None  # A reload makes a new one.
     checksum: str  # of the whole file
-    state: patches.State
+    state: patches.ModuleState
 
 
 _imports: dict[str, _Import] = {}  # by module, the import that was last found true to its file
 
 
-def of(kind: Any, path: str, just_imported: Collection[str]) -> Source:
+def of(kind: Any, path: str, just_imported: Collection[str]) -> PartSource:
     """Refuses code that runs otherwise than its files say, so the checksum is of what runs."""
     named, _, attribute = path.partition(":")
     before, folder = set(sys.modules), _folder(sys.modules[named])
@@ -65,7 +65,7 @@ def of(kind: Any, path: str, just_imported: Collection[str]) -> Source:
         is_new = module in just_imported or module not in before
         _require_as_written(sys.modules[module], is_new, after_reload=bool(reloaded))
     checksum = files.digest({module: found.checksum for module, found in excerpts.items()})
-    return Source(checksum, folder, specs)
+    return PartSource(checksum, folder, specs)
 
 
 def _require_as_written(module: ModuleType, just_imported: bool, after_reload: bool) -> None:

@@ -10,11 +10,11 @@ from cct_jax._support import settings
 from cct_jax._support.errors import CctError, exit_on_error, require, require_range
 from cct_jax._support.files import write_json
 from cct_jax.metrics.config import PAIRINGS, EvalConfig
-from cct_jax.metrics.table import METRICS
+from cct_jax.metrics.table import METRICS, metrics_among
 
 SETS = ("generated", "real", "reference")
 SETTINGS = {
-    "metrics": f"all, or some of {', '.join(METRICS)}",
+    "metrics": f"all, or some of {', '.join(METRICS)}, or your own as module:Name",
     "horizons": "score the first N frames, for each N",
     "segment": "frames in a segment; drift is the last segment minus the first",
     "resamples": "bootstrap draws behind each interval",
@@ -28,7 +28,7 @@ def main(argv: list[str] | None = None) -> None:
     options = _parser().parse_args(argv)
     with exit_on_error():
         scores = _score(options)
-        if all(entry["value"] is None for name, entry in scores.items() if name in METRICS):
+        if all(scores[name]["value"] is None for name in metrics_among(scores)):
             raise CctError("no metric could be computed")
 
 
@@ -79,12 +79,15 @@ def _score(options: argparse.Namespace) -> dict[str, Any]:
             inside = path and options.features.resolve().is_relative_to(path.resolve())
             require(not inside, f"--features must lie outside --{name}, where .npz is a clip")
 
-    from cct_jax.metrics.clips import Clips
+    from cct_jax.metrics.clips import ClipSet
     from cct_jax.metrics.comparison import overlap
-    from cct_jax.metrics.protocol import score, summary
+    from cct_jax.metrics.scoring import score
+    from cct_jax.metrics.summary import summary
 
     sets = {
-        name: Clips(path, name, options.resolution, options.frames, vars(options)[f"{name}_range"])
+        name: ClipSet(
+            path, name, options.resolution, options.frames, vars(options)[f"{name}_range"]
+        )
         for name, path in inputs.items()
         if path
     }

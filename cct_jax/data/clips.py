@@ -22,6 +22,15 @@ class Batch(NamedTuple):
     actions: Int[np.ndarray, "batch time frame_skip"]  # into each frame, oldest first
 
 
+class NamedClip(NamedTuple):
+    """What a dataset from outside yields."""
+
+    name: str
+    frames: Any  # uint8 [time, height, width, 3 or 1], of any size
+    actions: Any = None  # [time]: the id of the action that leads into each frame
+    split: str = "train"  # or "test"; if no clip is, data.held_out_fraction is held out
+
+
 class Clips(Protocol):
     """One split. `frames` counts kept frames, which lie `skip` source frames apart."""
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from cct_jax._support import settings
 from cct_jax._support.errors import require, require_range
 
 
@@ -21,6 +22,9 @@ class DataConfig:
     memory_gb: float = 1.0  # training frames that fit in this are decoded once and kept
 
     def __post_init__(self) -> None:
+        object.__setattr__(
+            self, "name", settings.convert(str, self.name, "data.name")
+        )  # or a class
         require_range("data.resolution", self.resolution, 1, 1024)
         require_range("data.frame_skip", self.frame_skip, 1, 1000)
         require_range("data.window", self.window, 1, 1024)

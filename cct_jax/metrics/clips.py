@@ -23,7 +23,7 @@ MAX_SPOOL_BYTES = 2**30  # for one set, since the temporary folder may be in mem
 Clip = UInt8[np.ndarray, "time height width 3"]
 
 
-class Clips:
+class ClipSet:
     """A folder, an array [clips, time, height, width, 3], a file of one, or a sequence of clips.
 
     Every clip is read once here, so that a bad one is refused before any extractor runs. Each
@@ -85,7 +85,7 @@ class Clips:
     def __iter__(self) -> Iterator[Clip]:
         return (self[index] for index in range(len(self)))
 
-    def take(self, indices: Sequence[int]) -> "Clips":
+    def take(self, indices: Sequence[int]) -> "ClipSet":
         """Some of the clips, or all in another order."""
         taken = copy.copy(self)
         taken._order = [self._order[index] for index in indices]

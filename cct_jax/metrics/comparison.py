@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cct_jax._support.errors import InputError, require, require_choice, require_range
-from cct_jax.metrics.clips import Clips, describe
+from cct_jax.metrics.clips import ClipSet, describe
 from cct_jax.metrics.config import PAIRINGS
 from cct_jax.metrics.copied_context import copied_frames
 from cct_jax.metrics.pairing import partners, without_partner
@@ -20,16 +20,16 @@ FLOOR_RATIO = 5
 
 
 @dataclass(frozen=True)
-class Comparison:
-    generated: Clips  # in the order of their real partners, if they have any
-    real: Clips
+class ScoredSets:
+    generated: ClipSet  # in the order of their real partners, if they have any
+    real: ClipSet
     context: int
     no_pairs: str = ""  # why the clips have no partners
-    reference: Clips | None = None
+    reference: ClipSet | None = None
     no_floor: str = ""  # why there is no reference
 
     @property
-    def candidates(self) -> dict[str, Clips]:
+    def candidates(self) -> dict[str, ClipSet]:
         """What is scored against the real clips."""
         return {"generated": self.generated} | ({"floor": self.reference} if self.reference else {})
 
@@ -53,15 +53,15 @@ class Comparison:
 
 
 def compare(
-    generated: Clips,
-    real: Clips,
-    reference: Clips | None,
+    generated: ClipSet,
+    real: ClipSet,
+    reference: ClipSet | None,
     *,
     context: int | None,
     pairing: str,
     needs_pairs: bool,
     any_rate: bool,
-) -> Comparison:
+) -> ScoredSets:
     generated, no_pairs = _pair(generated, real, pairing, needs_pairs)
     for clips in filter(None, (generated, reference)):
         if not any_rate:
@@ -80,19 +80,19 @@ def compare(
     require_range("context", context, 0)
     require(context < length, f"context is {context}, which leaves none of the {length} frames")
     if reference is None:
-        return Comparison(generated, real, context, no_pairs, no_floor=NO_REFERENCE)
+        return ScoredSets(generated, real, context, no_pairs, no_floor=NO_REFERENCE)
     require(
         len(reference) >= len(generated),
         f"reference holds {len(reference)} clips; a floor needs as many as the {len(generated)} "
         "generated ones",
     )
     if problem := overlap(reference, real):
-        return Comparison(generated, real, context, no_pairs, no_floor=problem)
+        return ScoredSets(generated, real, context, no_pairs, no_floor=problem)
     chosen = sorted(shuffled(len(reference))[: len(generated)])
-    return Comparison(generated, real, context, no_pairs, reference.take(chosen))
+    return ScoredSets(generated, real, context, no_pairs, reference.take(chosen))
 
 
-def overlap(reference: Clips, real: Clips) -> str:
+def overlap(reference: ClipSet, real: ClipSet) -> str:
     """Why `reference` would give too low a floor, or nothing if it shares no clip with `real`."""
     repeated = len(set(reference.hashes) & set(real.hashes))
     return f"reference repeats {repeated} of the real clips; it must not" if repeated else ""
@@ -103,7 +103,9 @@ def shuffled(count: int) -> list[int]:
     return np.random.default_rng(0).permutation(count).tolist()
 
 
-def _pair(generated: Clips, real: Clips, pairing: str, needs_pairs: bool) -> tuple[Clips, str]:
+def _pair(
+    generated: ClipSet, real: ClipSet, pairing: str, needs_pairs: bool
+) -> tuple[ClipSet, str]:
     """The generated clips in the order of their partners, or why they have none."""
     require_choice("pairing", pairing, PAIRINGS)
     if pairing == "none":
@@ -129,7 +131,7 @@ def _pair(generated: Clips, real: Clips, pairing: str, needs_pairs: bool) -> tup
     return generated, problem
 
 
-def _require_same_rate(clips: Clips, real: Clips, is_paired: bool) -> None:
+def _require_same_rate(clips: ClipSet, real: ClipSet, is_paired: bool) -> None:
     """Without pairs, the real clips may have a spread of rates, and the others must lie in it."""
     theirs = real.rates
     known = [rate for rate in theirs if rate]

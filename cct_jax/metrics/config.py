@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from cct_jax._support.errors import require, require_choice, require_range
+from cct_jax._support import part_names, settings
+from cct_jax._support.errors import require, require_range
 from cct_jax.metrics.table import METRICS
 
 PAIRINGS = ("names", "order", "none")  # how generated clips find their real ones
@@ -31,8 +32,10 @@ class EvalConfig:
             not isinstance(self.metrics, str),
             f"eval.metrics is the text {self.metrics!r}; it must be a tuple of names",
         )
-        for name in self.metrics:
-            require_choice("eval.metrics", name, METRICS)
+        names = settings.convert(tuple[str, ...], self.metrics, "eval.metrics")  # or their classes
+        object.__setattr__(self, "metrics", names)
+        for name in names:
+            part_names.require_known("eval.metrics", name, METRICS)
         for horizon in self.horizons:
             require_range("eval.horizons", horizon, 1)
         require_range("eval.segment", self.segment, 1)

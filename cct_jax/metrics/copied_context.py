@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from cct_jax.metrics.clips import Clip, Clips
+from cct_jax.metrics.clips import Clip, ClipSet
 
 MAX_CLIPS = 64
 GRID = 8  # Averaged down to this many cells a side, a lossy copy is close to its original.
@@ -21,7 +21,7 @@ FLUTTER = 8.0  # A step below this may be a codec moving from exact copies to ne
 Errors = Float[np.ndarray, "clips time"]
 
 
-def copied_frames(generated: Clips, real: Clips, is_paired: bool) -> int:
+def copied_frames(generated: ClipSet, real: ClipSet, is_paired: bool) -> int:
     """How many leading frames are copies. Sets that are alike throughout have none."""
     chosen = np.unique(np.linspace(0, len(generated) - 1, MAX_CLIPS).astype(int)).tolist()
     generated = generated.take(chosen)
@@ -81,7 +81,7 @@ def _cells(frame: np.ndarray) -> Float[np.ndarray, " cells"]:
     return np.asarray(small, np.float32).ravel()
 
 
-def _nearest_openings(generated: Clips, real: Clips) -> list[int]:
+def _nearest_openings(generated: ClipSet, real: ClipSet) -> list[int]:
     """Without pairs, context would come from the real clip whose first frame is nearest."""
     openings = np.stack([_cells(clip[0]) for clip in real])
     return [int(np.square(openings - _cells(clip[0])).sum(1).argmin()) for clip in generated]

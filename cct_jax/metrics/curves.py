@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from cct_jax.metrics.clips import Clip, Clips
+from cct_jax.metrics.clips import Clip, ClipSet
 from cct_jax.metrics.statistics import margin
 
 
-def appearance(sets: dict[str, Clips], context: int) -> dict[str, Any]:
+def appearance(sets: dict[str, ClipSet], context: int) -> dict[str, Any]:
     """Motion, colour shift and contrast of each set, on pixels in 0..1."""
     traces = {name: [_trace(clip, context) for clip in clips] for name, clips in sets.items()}
     frames = sets["real"].shape[0] - context

@@ -1,6 +1,7 @@
 """What was measured on each clip, kept so that scores can be resampled without an extractor."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -10,7 +11,7 @@ from jaxtyping import ArrayLike, Float, Int
 from cct_jax._support.errors import require, require_choice
 from cct_jax._support.files import atomic_path
 from cct_jax.metrics.statistics import BETWEEN_SETS, STATISTICS, bootstrap_indices
-from cct_jax.metrics.table import METRICS
+from cct_jax.metrics.table import METRICS, Metric
 
 FORMAT = 2  # Format 1 has no `paired`: its clips always are.
 
@@ -62,6 +63,10 @@ class Features:
     real_digest: str
     metrics: dict[str, Measurements] = field(default_factory=dict)
     paired: bool = True
+    outside: dict[str, Metric] = field(default_factory=dict)  # so that none needs importing
+
+    def metric(self, name: str) -> Metric:
+        return self.outside.get(name) or METRICS[name]
 
     def rows(self, source: str = "generated") -> int:
         """How many clips there are to draw from."""
@@ -101,7 +106,7 @@ class Features:
         rows = indices.reshape(-1, indices.shape[-1])
         counts = np.stack([np.bincount(row, minlength=len(values)) for row in rows])
         if self.paired:
-            scores = STATISTICS[METRICS[metric].statistic](values, counts)
+            scores = STATISTICS[self.metric(metric).statistic](values, counts)
         else:
             x, y = np.split(values, [self.clips])
             x_counts, y_counts = np.split(counts, [self.clips], axis=1)
@@ -109,7 +114,7 @@ class Features:
                 min(x_counts.sum(1).min(), y_counts.sum(1).min()) > 1,
                 "these sets have no pairs, so a resample needs clips of both; use `draws`",
             )
-            scores = BETWEEN_SETS[METRICS[metric].statistic](x, y, x_counts, y_counts)
+            scores = BETWEEN_SETS[self.metric(metric).statistic](x, y, x_counts, y_counts)
         return scores.reshape(indices.shape[:-1])[()]
 
     def replicates(
@@ -135,6 +140,7 @@ class Features:
             for span, values in spans.items()
         }
         header = {name: value for name, value in vars(self).items() if name != "metrics"}
+        header["outside"] = json.dumps({name: astuple(m) for name, m in self.outside.items()})
         with atomic_path(path) as scratch, scratch.open("wb") as file:
             np.savez(file, allow_pickle=False, format=FORMAT, **header, **arrays)
 
@@ -158,8 +164,10 @@ def load_features(path: Path | str) -> Features:
         header = ("clips", "frames", "segment", "real_digest")
         features = Features(*(stored[name].item() for name in header))
         features.paired = bool(stored.get("paired", True))
+        for name, (*fields, bounds) in json.loads(str(stored.get("outside", "{}"))).items():
+            features.outside[name] = replace(Metric(*fields), bounds=tuple(bounds))
         for key in (key for key in stored if "/" in key):
-            metric, source, first, last = key.split("/")
+            metric, source, first, last = key.rsplit("/", 3)
             spans = features.metrics.setdefault(metric, {}).setdefault(source, {})
             spans[Span(int(first), int(last))] = stored[key]
     return features

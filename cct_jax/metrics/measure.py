@@ -16,11 +16,12 @@ from cct_jax import runtime
 from cct_jax._support.errors import CctError, require
 from cct_jax._support.files import atomic_path, cache_dir, digest
 from cct_jax.metrics import batching, temporal
-from cct_jax.metrics.clips import Clips
-from cct_jax.metrics.comparison import Comparison, shuffled
+from cct_jax.metrics.clips import ClipSet
+from cct_jax.metrics.comparison import ScoredSets, shuffled
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import Extractor
 from cct_jax.metrics.features import Measurements, Span, segments
+from cct_jax.metrics.outside import OutsideMetric
 from cct_jax.metrics.weights import Weights
 
 CACHE_FORMAT = 1  # raise it when a change to any extractor changes its output
@@ -33,7 +34,7 @@ class Job:
 
     extractor: Extractor
     weights: Weights
-    sets: Comparison
+    sets: ScoredSets
     config: EvalConfig
     _results: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -56,13 +57,15 @@ class Job:
     def run(self, videos: Iterable[np.ndarray], count: int) -> np.ndarray:
         name, module = self.extractor.name, self.extractor.module
         batch_frames = self.config.batch_frames
+        if isinstance(module, OutsideMetric):
+            return module.over(videos, batch_frames)
         with runtime.out_of_memory_advice(f"lower batch_frames for {name}"):
             output = batching.run(module, self._params, videos, count, batch_frames, name)
         if not np.isfinite(output).all():
             raise CctError(f"{name} gave NaN or infinite features; are its weights damaged?")
         return output
 
-    def embed(self, clips: Clips, windows: list[slice]) -> np.ndarray:
+    def embed(self, clips: ClipSet, windows: list[slice]) -> np.ndarray:
         """Features [clips, windows, dim]. Those of real clips are kept on disk, by content."""
         source = [self.extractor.name, self.extractor.preprocessing, self.weights.sha256]
         key = digest([CACHE_FORMAT, source, clips.digest, [(w.start, w.stop) for w in windows]])

@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 from cct_jax._support.text_table import plain_table
-from cct_jax.metrics.table import METRICS
+from cct_jax.metrics.table import metrics_among
 
 
 def summary(scores: dict[str, Any]) -> str:
     """A row per metric and per floor or control, a column per horizon and segment."""
     protocol = scores["protocol"]
-    metrics = {name: entry for name, entry in scores.items() if name in METRICS}
+    metrics = {name: scores[name] for name in scores if metrics_among([name])}
     rows: list[tuple[str, dict[str, str]]] = []
     notes: dict[str, list[str]] = {}
     for name, entry in metrics.items():

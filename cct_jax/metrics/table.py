@@ -1,7 +1,10 @@
-"""Every metric by name. A new one is a file in `extractors/` and a line here."""
+"""Every built-in metric by name. A new one is a file in `extractors/` and a line here."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from cct_jax._support.part_names import is_outside
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,9 @@ METRICS = {
     "trajectory": Metric("dinov2.small", "frames", better="higher", bounds=(-1, 1)),
     "gain": Metric("dinov2.small", "frames", better="near real", bounds=(-2, 2)),
 }
+
+
+def metrics_among(names: Iterable[str]) -> list[str]:
+    """Ours in the table's order, and then those from outside."""
+    present = dict.fromkeys(names)
+    return [name for name in METRICS if name in present] + list(filter(is_outside, present))

@@ -39,7 +39,7 @@ class Weights:
 def obtain(extractor: Extractor) -> Weights:
     """The extractor's converted weights, or a `CctError` that says why they cannot be had."""
     if not extractor.files:
-        return Weights()
+        return Weights(sha256=extractor.source)
     try:
         named = [_named_file(file) for file in extractor.files]
         origins = [

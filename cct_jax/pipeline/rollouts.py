@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from cct_jax import runtime
-from cct_jax._support import files, settings
+from cct_jax._support import files, part_names, settings
 from cct_jax.config import RunConfig, as_flat
 from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
@@ -60,7 +60,8 @@ def write_rollouts(run: Run, workdir: Workdir, unseen: Unseen | None) -> Path:
     sampler = Sampler(config, run.params, -(-count // jax.process_count()), workdir=workdir)
     record = _describe(run, sampler.generator, count) | facts
     key = _key(config, record)
-    name = f"step{run.step}-{rollout.protocol}-{rollout.solver}{rollout.steps}-{files.digest(key)}"
+    solver = part_names.title(rollout.solver)
+    name = f"step{run.step}-{rollout.protocol}-{solver}{rollout.steps}-{files.digest(key)}"
     found = keys.find(key, workdir.rollouts.glob(f"*/{RECORD}"), "rollout")
     folder = next((path.parent for path in found), workdir.rollouts / name)
     finished = not records.damaged_files(folder / RECORD, "rollout")

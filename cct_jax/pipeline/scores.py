@@ -9,7 +9,7 @@ from cct_jax._support import files, settings
 from cct_jax._support.errors import CctError
 from cct_jax.config import RunConfig
 from cct_jax.data.datasets import Dataset
-from cct_jax.metrics import protocol, weights
+from cct_jax.metrics import scoring, weights
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import extractor_for
 from cct_jax.pipeline.rollouts import RECORD, has_floor, held_out_clips
@@ -46,7 +46,7 @@ def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
         return path
 
     features = path.with_suffix(".npz")
-    scores = protocol.score(
+    scores = scoring.score(
         rollout / "generated",
         rollout / "real",
         context=config.data.context,

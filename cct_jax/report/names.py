@@ -1,7 +1,9 @@
 """What reports call schemes, backbones, datasets and metrics."""
 
+import re
+
+from cct_jax._support import part_names
 from cct_jax.config import SCHEMES, RunConfig
-from cct_jax.metrics.table import METRICS
 from cct_jax.models.config import ModelConfig
 
 NO_EFFECT = "no detectable difference"
@@ -26,12 +28,12 @@ DISPLAY_NAMES = SCHEME_NAMES | {
 
 
 def display(name: str) -> str:
-    return DISPLAY_NAMES.get(name, name)
+    return DISPLAY_NAMES.get(name) or re.sub("@[0-9a-f]{12}$", "", name)
 
 
-def heading(metric: str) -> str:
+def heading(metric: str, better: str) -> str:
     """Its name, with an arrow if one direction is better."""
-    return display(metric) + {"lower": " ↓", "higher": " ↑"}.get(METRICS[metric].better, "")
+    return display(metric) + {"lower": " ↓", "higher": " ↑"}.get(better, "")
 
 
 def architecture(model: ModelConfig) -> str:
@@ -39,9 +41,14 @@ def architecture(model: ModelConfig) -> str:
     return display(model.backbone) + norm + ("" if model.causal else ", bidirectional")
 
 
-def scheme_of(config: RunConfig) -> str:
-    return next(
+def scheme_of(config: RunConfig, title: str = "") -> str:
+    """A key of SCHEMES, or the `title` of an outside objective with the flags that are set."""
+    scheme = next(
         name
         for name, flags in SCHEMES.items()
         if all(getattr(config.scheme, key.removeprefix("scheme.")) == flags[key] for key in flags)
     )
+    if not part_names.is_outside(config.scheme.objective):
+        return scheme
+    title = title or display(config.scheme.objective)
+    return title if scheme == "df" else f"{title} + {SCHEME_NAMES[scheme]}"

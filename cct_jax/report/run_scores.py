@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from cct_jax._support.part_names import is_outside
 from cct_jax.config import RunConfig
 from cct_jax.metrics.features import Span
-from cct_jax.metrics.table import METRICS
+from cct_jax.metrics.table import metrics_among
 from cct_jax.report.draw.figures import Panel, Series, line_figure
 from cct_jax.report.draw.page import Page
 from cct_jax.report.draw.tables import Entry, Number, Table, digits_for
@@ -29,17 +30,17 @@ FLOOR = (
 
 
 def add_scores(page: Page, config: RunConfig, scores: dict[str, Any]) -> None:
-    protocol = scores["protocol"]
-    entries = {name: entry for name, entry in scores.items() if name in METRICS}
+    about = scores["protocol"]
+    entries = {name: scores[name] for name in scores if metrics_among([name])}
     scored = {name: entry for name, entry in entries.items() if entry["value"] is not None}
-    basis = f"95% intervals over {protocol['clips']:,} held-out clips, for this one seed."
+    basis = f"95% intervals over {about['clips']:,} held-out clips, for this one seed."
     page.section("Scores")
     for name in entries:
         if name not in scored:
             page.notice(f"{display(name)} was not scored: {entries[name]['reason']}")
 
     if plain := {name: entry for name, entry in scored.items() if "controls" not in entry}:
-        table = _score_table(config, plain, protocol["frames"])
+        table = _score_table(config, plain, about["frames"])
         caption = f"{basis} Drift is the last segment minus the first. {FLOOR}"
         for reason in {entry["floor"].get("reason") for entry in plain.values()} - {None}:
             caption += f" It is absent here: {reason}."
@@ -55,7 +56,7 @@ def add_scores(page: Page, config: RunConfig, scores: dict[str, Any]) -> None:
         "Motion and colour",
         "Mean change between frames, shift of the mean colour since the context, and contrast, on "
         "pixels from 0 to 1. A rollout that freezes, tints or fades leaves the real curve.",
-        line_figure([_curve_panel(name, curves[name]) for name in curves if name not in METRICS]),
+        line_figure([_curve_panel(name, curves[name]) for name in curves if name not in entries]),
     )
     if controlled := {name: entry for name, entry in scored.items() if "controls" in entry}:
         _add_consistency(page, controlled, curves, basis)
@@ -79,7 +80,8 @@ def _comparison(records: Sequence[Record]) -> Table:
     described = [_described(record) for record in records]
     names = dict.fromkeys(key for chosen in described for key in chosen)
     varying = [key for key in names if len({str(d[key]) for d in described if key in d}) > 1]
-    metrics = [name for name in METRICS if any(name in record for record in records)]
+    metrics = metrics_among(name for record in records for name in record)
+    better = {m: r[m]["better"] for r in records for m in metrics if "better" in r.get(m, ())}
     rows: list[list[Entry]] = []
     for record, chosen in zip(records, described, strict=True):
         entries = [record.get(name, {}) for name in metrics]
@@ -87,16 +89,17 @@ def _comparison(records: Sequence[Record]) -> Table:
         calls = Number(record["rollout"]["network_calls"], 0)
         label = ", ".join(f"{key}={chosen[key]}" for key in varying or ["step"] if key in chosen)
         rows.append([label, calls, *numbers])
-    return Table(["Rollout", "Network calls", *map(heading, metrics)], rows)
+    headings = (heading(name, better.get(name, "")) for name in metrics)
+    return Table(["Rollout", "Network calls", *headings], rows)
 
 
 def _described(record: Record) -> dict[str, Any]:
     made = record["rollout"]
     facts = {key: made[key] for key in ("step", "weights", "source", "windows")}
     weights = {
-        f"{name} weights": entry["weights_sha256"][:8]
-        for name, entry in record.items()
-        if name in METRICS and entry.get("weights_sha256")
+        f"{name} {'source' if is_outside(name) else 'weights'}": checksum[:8]
+        for name in metrics_among(record)
+        if (checksum := record[name].get("weights_sha256"))
     }
     return facts | made["data"] | made["settings"] | record["config"] | weights
 
@@ -134,14 +137,14 @@ def _score_table(config: RunConfig, entries: dict[str, Any], frames: int) -> Tab
                 )
                 for where, estimate in zip(places, estimates, strict=True)
             ]
-            rows.append([heading(name), source, *numbers])
+            rows.append([heading(name, entry["better"]), source, *numbers])
     return Table(["Metric", "Clips", *(f"Frames 1-{last}" for last in ends), "Drift"], rows)
 
 
 def _segment_panel(name: str, entry: dict[str, Any]) -> Panel:
     x = [segment["frames"][1] for segment in entry["segments"]]
     series = [band(s, x, block["segments"], *STYLES[s]) for s, block in _sources(entry).items()]
-    return Panel(series, "segment's last frame", "", heading(name))
+    return Panel(series, "segment's last frame", "", heading(name, entry["better"]))
 
 
 def _curve_panel(name: str, curve: dict[str, Any]) -> Panel:
@@ -165,8 +168,7 @@ def _add_consistency(
         "On DINOv2 frame features. A frozen clip wins consistency and smoothness, so look for "
         f"values near those of the real clips. {basis}"
     )
-    page.table(
-        "consistency", "Consistency", caption, Table(["Clips", *map(heading, entries)], rows)
-    )
+    headings = (heading(name, entry["better"]) for name, entry in entries.items())
+    page.table("consistency", "Consistency", caption, Table(["Clips", *headings], rows))
     if panels := [_curve_panel(name, curves[name]) for name in entries if name in curves]:
         page.figure("consistency_by_frame", "Frame by frame", basis, line_figure(panels))

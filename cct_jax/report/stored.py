@@ -65,6 +65,6 @@ class StoredResults:
         for key, value in self.settings_of(record).items() if record else ():
             listed = isinstance(value, list | tuple)
             differs = (tuple(value) if listed else value) != self._saved.get(key)
-            if differs and key in self._saved and not key.startswith("train."):
+            if differs and key in self._saved and not key.startswith(("train.", "import_path")):
                 flags.append(f"--config.{key}={','.join(map(str, value)) if listed else value}")
         self.damage.append(notices.about_damage(self._workdir.root, damaged, flags))

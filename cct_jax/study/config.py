@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from cct_jax._support.errors import require, require_choice, require_range
+from cct_jax._support import part_names, settings
+from cct_jax._support.errors import require, require_range
 from cct_jax.metrics.table import METRICS
 
 
@@ -36,8 +37,18 @@ class StudyConfig:
 
     def __post_init__(self) -> None:
         require(isinstance(self.axes, dict), "study.axes is a section; set one of its keys")
+        object.__setattr__(self, "axes", _with_names(self.axes, "study.axes"))
         require(self.teraflops > 0, "study.teraflops must be above 0")
         require(len(set(self.gpus)) == len(self.gpus), "study.gpus names a GPU twice")
         require_range("the least of study.gpus", min(self.gpus, default=0), 0)
         for name in self.metrics:
-            require_choice("study.metrics", name, METRICS)
+            part_names.require_known("study.metrics", name, METRICS)
+
+
+def _with_names(values: Any, key: str) -> Any:
+    """With the import path of each class in its place."""
+    if isinstance(values, dict):
+        return {name: _with_names(value, f"{key}.{name}") for name, value in values.items()}
+    if isinstance(values, list | tuple):
+        return type(values)(_with_names(value, key) for value in values)
+    return settings.convert(Any, values, key)

@@ -1,16 +1,17 @@
-"""Which comparisons a grid allows. Each is a weighted sum of arms, which `Results` estimates."""
+"""Which comparisons a grid allows. Each is a weighted sum of arms, which `StudyScores` estimates."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cct_jax.report.names import SCHEME_NAMES
+from cct_jax.report.names import SCHEME_NAMES, display
+from cct_jax.study import schemes
 from cct_jax.study.grid import Cell, Setting, describe
 
 Arm = tuple[Setting, str]  # a setting and a scheme: the cells that differ only in their seed
-Weights = dict[str, float]
+Contrast = dict[str, float]
 
-FACTORIAL: dict[str, Weights] = {
+FACTORIAL: dict[str, Contrast] = {
     "Clean prefix": {"clean_only": 0.5, "df": -0.5, "full": 0.5, "mask_only": -0.5},
     "Masked loss": {"mask_only": 0.5, "df": -0.5, "full": 0.5, "clean_only": -0.5},
     "Interaction": {"full": 1, "mask_only": -1, "clean_only": -1, "df": 1},
@@ -46,34 +47,36 @@ def interactions(cells: Sequence[Cell], with_leak: bool) -> list[Effect]:
 def axis_effects(cells: Sequence[Cell]) -> list[Effect]:
     """What each other axis does under each scheme."""
     return [
-        Effect(label, SCHEME_NAMES[scheme], {(after, scheme): 1, (before, scheme): -1})
+        Effect(label, display(scheme), {(after, scheme): 1, (before, scheme): -1})
         for label, before, after, _ in _neighbours(cells)
         for scheme in schemes_in(cells)
     ]
 
 
 def schemes_in(cells: Sequence[Cell]) -> list[str]:
-    present = {cell.scheme for cell in cells}
-    return [scheme for scheme in SCHEME_NAMES if scheme in present]
+    return schemes.in_order(cell.scheme for cell in cells)
 
 
-def _scheme_contrasts(cells: Sequence[Cell]) -> dict[str, Weights]:
-    schemes = schemes_in(cells)
-    if len(schemes) == len(SCHEME_NAMES):
-        return FACTORIAL
-    return {
-        f"{SCHEME_NAMES[after]} minus {SCHEME_NAMES[before]}": {after: 1, before: -1}
-        for before, after in itertools.combinations(schemes, 2)
+def _scheme_contrasts(cells: Sequence[Cell]) -> dict[str, Contrast]:
+    present, factorial = schemes_in(cells), {}
+    pairs = list(itertools.combinations(present, 2))
+    if SCHEME_NAMES.keys() <= set(present):
+        # An outside objective then stands against the two ends, and against other outside ones.
+        halves, factorial = ("mask_only", "clean_only"), FACTORIAL
+        pairs = [(a, b) for a, b in pairs if a not in halves and b not in SCHEME_NAMES]
+    return factorial | {
+        f"{display(after)} minus {display(before)}": {after: 1, before: -1}
+        for before, after in pairs
     }
 
 
-def _terms(setting: Setting, weights: Weights, sign: int = 1) -> dict[Arm, float]:
+def _terms(setting: Setting, weights: Contrast, sign: int = 1) -> dict[Arm, float]:
     return {(setting, scheme): sign * weight for scheme, weight in weights.items()}
 
 
 def _neighbours(cells: Sequence[Cell]) -> Iterator[tuple[str, Setting, Setting, bool]]:
     """Settings that differ on one axis: leaky against causal, or a value against the first."""
-    causal = {cell.setting: cell.config.model.frame_causal for cell in cells}
+    causal = {cell.setting: cell.frame_causal for cell in cells}
     first_values = dict(pair for setting in reversed(causal) for pair in setting).items()
     for before, after in itertools.combinations(causal, 2):
         changed = [(key, value) for key, value in before if dict(after).get(key, value) != value]

@@ -2,17 +2,20 @@
 
 import itertools
 import math
+import operator
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from cct_jax._support import files, settings
-from cct_jax._support.errors import InputError, require, require_choice
-from cct_jax.config import SCHEMES, SOURCES, RunConfig, as_flat, training_identity
-from cct_jax.report.names import DISPLAY_NAMES, scheme_of
+from cct_jax._support import files, part_names, settings
+from cct_jax._support.errors import InputError, require
+from cct_jax.config import PART_KEYS, SCHEMES, SOURCES, RunConfig, as_flat, training_identity
+from cct_jax.report.names import display, scheme_of
+from cct_jax.study import schemes
 from cct_jax.study.config import StudyConfig
+from cct_jax.study.known_parts import KnownParts
 
 MAX_CELLS = 2_000
 NAMED_AXES = {
@@ -21,9 +24,10 @@ NAMED_AXES = {
     "norm": "model.norm",
     "weighting": "scheme.weighting",
     "protocol": "rollout.protocol",
+    "objective": schemes.OBJECTIVE,
 }
 # Effects are taken between schemes and over seeds, so these are no part of a cell's setting.
-_WITHIN_A_SETTING = ("scheme", *SCHEMES["df"], "seed")
+_WITHIN_A_SETTING = ("scheme", schemes.OBJECTIVE, *SCHEMES["df"], "seed")
 _PHRASES = {
     "data.name": "{}",
     "model.backbone": "{}",
@@ -34,21 +38,23 @@ _PHRASES = {
 
 Setting = tuple[tuple[str, Any], ...]  # (dotted key, value) for each axis that tells cells apart
 Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
+Group = TypeVar("Group", bound=Hashable)
 
 
 @dataclass(frozen=True)
 class Cell:
     config: RunConfig
     setting: Setting = ()
+    objective: str = ""  # what this study calls an outside one
+    frame_causal: bool = False
 
     @property
     def scheme(self) -> str:
-        return scheme_of(self.config)
+        return scheme_of(self.config, self.objective)
 
     @property
     def label(self) -> str:
-        parts = [describe(self.setting, ""), DISPLAY_NAMES[self.scheme], f"seed {self.config.seed}"]
+        parts = [describe(self.setting, ""), display(self.scheme), f"seed {self.config.seed}"]
         return ", ".join(filter(None, parts))
 
     @cached_property
@@ -69,41 +75,40 @@ def describe(setting: Setting, otherwise: str = "all") -> str:
     def phrase(key: str, value: Any) -> str:
         if key not in _PHRASES:
             return f"{key}={value}"
-        return _PHRASES[key].format(DISPLAY_NAMES.get(value, value))
+        return _PHRASES[key].format(display(value))
 
     return ", ".join(phrase(*pair) for pair in setting) or otherwise
 
 
-def group_by(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+def group_by(items: Iterable[Item], key: Callable[[Item], Group]) -> dict[Group, list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
     return dict(groups)
 
 
-def expand(base: RunConfig, study: StudyConfig) -> list[Cell]:
+def expand(base: RunConfig, study: StudyConfig, known: KnownParts | None = None) -> list[Cell]:
     """Seed by seed, so that a study which is cut short has whole comparisons."""
-    axes = _axes(study)
-    size = math.prod(map(len, axes.values()))
-    require(size <= MAX_CELLS, f"study.axes give {size:,} cells; the limit is {MAX_CELLS:,}")
+    known, axes = known or KnownParts(), _axes(study)
     varying = [key for key in axes if len(axes[key]) > 1 and key not in _WITHIN_A_SETTING]
+    configs = list(map(known.pinned, _configs(base, study)))
+    flats = list(map(as_flat, configs))
+    short = schemes.short_names(flat[key] for flat in flats for key in PART_KEYS)
     cells = []
-    for values in itertools.product(*axes.values()):
-        config = _configure(base, dict(zip(axes, values, strict=True)))
-        for metric in study.metrics:
-            require(metric in config.eval.metrics, f"study.metrics: add {metric} to eval.metrics")
-        flat = as_flat(config)
-        cells.append(Cell(config, tuple((key, flat[key]) for key in varying)))
+    for config, flat in zip(configs, flats, strict=True):
+        setting = tuple((key, short.get(flat[key], flat[key])) for key in varying)
+        objective = short.get(config.scheme.objective, "")
+        cells.append(Cell(config, setting, objective, known.frame_causal(config.model)))
     # An axis that means nothing to a cell, as the norm to a DiT, neither repeats nor labels it.
     return [
-        Cell(first.config, tuple(p for p in first.setting if all(p in c.setting for c in others)))
-        for first, *others in group_by(cells, lambda cell: cell.key).values()
+        replace(first, setting=tuple(p for p in first.setting if all(p in c.setting for c in rest)))
+        for first, *rest in group_by(cells, lambda cell: cell.key).values()
     ]
 
 
 def require_unshadowed(base: RunConfig, study: StudyConfig, overridden: Iterable[str]) -> None:
     """Refuses a setting from the command line that an axis would replace."""
-    given, configs = as_flat(base), [as_flat(cell.config) for cell in expand(base, study)]
+    given, configs = as_flat(base), list(map(as_flat, _configs(base, study)))
     for name in settings.flatten(study.axes):
         shadowed = SCHEMES["df"] if name == "scheme" else [NAMED_AXES.get(name, name)]
         for key in set(shadowed).intersection(overridden):
@@ -112,6 +117,27 @@ def require_unshadowed(base: RunConfig, study: StudyConfig, overridden: Iterable
                 f"--config.{key} would have no effect, because study.axes.{name} sets it in every "
                 f"cell; give --config.study.axes.{name} instead",
             )
+    for key, _, option in (key.rpartition(".") for key in overridden):
+        if key in PART_KEYS:
+            wanted = part_names.options_for(given[key], given[key])[option]
+            used = (part_names.options_for(given[key], config[key]) for config in configs)
+            require(
+                any(options.get(option, ...) == wanted for options in used),
+                f"--config.{key}.{option} would have no effect, because an axis replaces it in "
+                f"every cell; give it in the axis, as module:Name({option}=...)",
+            )
+
+
+def _configs(base: RunConfig, study: StudyConfig) -> list[RunConfig]:
+    axes = _axes(study)
+    size = math.prod(map(len, axes.values()))
+    require(size <= MAX_CELLS, f"study.axes give {size:,} cells; the limit is {MAX_CELLS:,}")
+    schemes.require_one_objective(base, axes)
+    points = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+    configs = [_configure(base, point, axes.get("scheme", ())) for point in points]
+    for config, metric in itertools.product(configs, study.metrics):
+        require(metric in config.eval.metrics, f"study.metrics: add {metric} to eval.metrics")
+    return configs
 
 
 @dataclass(frozen=True)
@@ -130,16 +156,20 @@ def _axes(study: StudyConfig) -> dict[str, tuple[Any, ...]]:
         "scheme" not in axes or not axes.keys() & SCHEMES["df"].keys(),
         "study.axes sets the scheme twice: by name, and by its flags",
     )
-    first = ["seed", *NAMED_AXES.values()]
+    first = ["seed", *(key for key in NAMED_AXES.values() if key not in _WITHIN_A_SETTING)]
     order = [*first, *sorted(axes.keys() - {*first, *_WITHIN_A_SETTING}), *_WITHIN_A_SETTING]
     return {key: axes[key] for key in order if key in axes}
 
 
-def _configure(base: RunConfig, point: dict[str, Any]) -> RunConfig:
+def _configure(base: RunConfig, point: dict[str, Any], scheme_axis: Sequence[str]) -> RunConfig:
     changes = dict(point)
     if "scheme" in changes:
-        require_choice("study.axes.scheme", changes["scheme"], SCHEMES)
-        changes |= SCHEMES[changes.pop("scheme")]
+        changes |= schemes.changes_for(str(changes.pop("scheme")), list(map(str, scheme_axis)))
+    for key in changes.keys() & PART_KEYS:  # The same class in the base config lends its options.
+        name, own = str(changes[key]), operator.attrgetter(key)(base)
+        if lent := part_names.options_for(name, own):
+            path, options, _ = part_names.parse(name)
+            changes[key] = str(part_names.PartName(path, lent | options))
     try:
         config = settings.replace(base, changes)
     except InputError as error:

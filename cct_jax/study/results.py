@@ -7,7 +7,8 @@ import numpy as np
 
 from cct_jax.metrics.features import Features, Span, load_features, segments
 from cct_jax.metrics.statistics import bootstrap_indices
-from cct_jax.metrics.table import METRICS
+from cct_jax.metrics.table import Metric, metrics_among
+from cct_jax.report.names import heading
 from cct_jax.report.published import Where
 from cct_jax.study.effects import Arm, schemes_in
 from cct_jax.study.grid import Cell, Setting
@@ -15,7 +16,7 @@ from cct_jax.study.statistics import Estimate, Resampled, combine, estimate
 from cct_jax.study.tasks import Task
 
 
-class Results:
+class StudyScores:
     """A `where` of None stands for the whole rollout."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
@@ -36,7 +37,17 @@ class Results:
 
     @property
     def metrics(self) -> list[str]:
-        return [name for name in METRICS if any(name in f.metrics for f in self.features.values())]
+        return metrics_among(name for found in self.features.values() for name in found.metrics)
+
+    @property
+    def schemes(self) -> list[str]:
+        return schemes_in([*self.features])
+
+    def metric(self, name: str) -> Metric:
+        return next(f.metric(name) for f in self.features.values() if name in f.metrics)
+
+    def heading(self, metric: str) -> str:
+        return heading(metric, self.metric(metric).better)
 
     def arms_of(self, setting: Setting) -> list[Arm]:
         cells = [cell for cell in self.features if cell.setting == setting]
@@ -56,7 +67,7 @@ class Results:
         found = self.contrast({arm: 1}, metric, where)
         if found is None or where == "drift":
             return found
-        least, most = METRICS[metric].bounds
+        least, most = self.metric(metric).bounds
         return found._replace(low=max(found.low, least), high=min(found.high, most))
 
     def floor(self, arm: Arm, metric: str, span: Span | None) -> float | None:

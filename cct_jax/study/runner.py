@@ -11,6 +11,7 @@ from cct_jax.pipeline import scores
 from cct_jax.report.draw.written import Report
 from cct_jax.study import grid, inputs, old_cells
 from cct_jax.study.config import StudyConfig
+from cct_jax.study.known_parts import KnownParts
 from cct_jax.study.launchers import LAUNCHERS
 from cct_jax.study.tasks import Task, tasks_of, write_job
 from cct_jax.workdir import Workdir, ownership, records
@@ -23,7 +24,8 @@ def run_study(
     """Raises at the end if any cell failed. A dry run writes and downloads nothing."""
     require_choice("study.launcher", study.launcher, LAUNCHERS)
     ownership.require_free_for("study", workdir)
-    cells, folder = grid.expand(base, study), Workdir(workdir.absolute())
+    known, folder = KnownParts(), Workdir(workdir.absolute())
+    cells = grid.expand(base, study, known)
     if dry_run:
         from cct_jax.study.cost import describe_plan
 
@@ -34,9 +36,9 @@ def run_study(
 
     with folder.lock():
         ownership.require_free_for("study", workdir)  # another process may have come and gone
-        write_record(
-            folder.config_file, settings.as_dict(base) | {"study": settings.as_dict(study)}
-        )
+        added = {"import_path": known.import_path, "study": settings.as_dict(study)}
+        write_record(folder.config_file, settings.as_dict(base) | added)
+        known.save(folder.root)
         found, unreadable = inputs.resolve(cells, folder.root)
         tasks = tasks_of(cells, folder.root, found)
         _run_pending(tasks, study, unreadable)
@@ -60,7 +62,7 @@ def write_study_report(base: RunConfig, study: StudyConfig, workdir: Path) -> Re
     require(Workdir(workdir).config_file.is_file(), f"{workdir} holds no study yet; run it first")
     root = workdir.absolute()
     last_found = inputs.last_found(root)
-    tasks = tasks_of(grid.expand(base, study), root, last_found)
+    tasks = tasks_of(grid.expand(base, study, KnownParts(root)), root, last_found)
     if not last_found:
         tasks = list(map(old_cells.with_old_record, tasks))
     report = write_report(study, tasks, root)

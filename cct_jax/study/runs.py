@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from cct_jax._support import files
+from cct_jax._support import files, part_names
 from cct_jax._support.errors import CctError
 from cct_jax.config import RunConfig, training_identity
 from cct_jax.study.grid import Cell
@@ -33,7 +33,8 @@ class StoredRuns:
             if _holds(workdir, inputs, config) if inputs else name_of(saved) == name_of(config):
                 return workdir.root.name
 
-        words = f"{config.data.name[:40]}-{config.model.backbone}-{cell.scheme}-seed{config.seed}"
+        names = (part_names.title(config.data.name), part_names.title(config.model.backbone))
+        words = "-".join(word[:40] for word in (*names, cell.scheme, f"seed{config.seed}"))
         contents = [inputs.source, inputs.origin] if inputs else [name_of(config)]
         for attempt in itertools.count():
             name = re.sub(

@@ -2,6 +2,7 @@
 
 config.json     the base config and the `study` section
 inputs.json     see `inputs`
+parts.json      see `known_parts`
 runs/RUN/       an ordinary workdir for each trained model
 cells/KEY.json  a task's key, and where it left its results or why it failed
 jobs/           the tasks that each run was last given, and the logs of parallel runs

@@ -21,9 +21,9 @@ from typing import Any
 
 import filelock
 
-from cct_jax._support import files, settings
+from cct_jax._support import files, part_names, settings
 from cct_jax._support.errors import CctError, InputError, require
-from cct_jax.config import RunConfig, training_identity
+from cct_jax.config import TRAINED_WITH, RunConfig, training_identity
 from cct_jax.workdir import formats, ownership, records
 from cct_jax.workdir.formats import Record
 
@@ -114,7 +114,14 @@ class Workdir:
         if not changes:
             return
         advice = "Choose another --workdir, or give --workdir alone to use the saved config"
-        if self._config_was_edited():
+        saved, wanted = training_identity(self.load_config()), training_identity(config)
+        if any(part_names.was_edited(saved[key], wanted[key]) for key in TRAINED_WITH):
+            advice = (
+                "To train the code as it is now, choose another --workdir, with "
+                f"train.init_from={self.root} to start from these weights. To go on here, undo the "
+                "edit. --mode=evaluate still scores this run, unless its backbone was edited"
+            )
+        elif self._config_was_edited():
             advice = (
                 f"{self.config_file} was edited, and cannot change what the checkpoints were "
                 "trained with. Undo the edit, or delete the file to use their settings; to train "
@@ -126,7 +133,7 @@ class Workdir:
         """The settings under `prefixes` in which `config` trains otherwise than the saved one."""
         saved, wanted = training_identity(self.load_config()), training_identity(config)
         return "; ".join(
-            f"{key} is {_brief(saved[key])} there and {_brief(value)} here"
+            _difference(key, saved[key], value)
             for key, value in wanted.items()
             if key.startswith(prefixes) and saved.get(key, value) != value
         )
@@ -157,6 +164,14 @@ class Workdir:
 def lasting_settings(config: RunConfig) -> dict[str, Any]:
     """Without the choice of checkpoint or video, which would mislead later commands."""
     return settings.merge(settings.as_dict(config), {"rollout.checkpoint": -1, "rollout.video": ""})
+
+
+def _difference(key: str, there: Any, here: Any) -> str:
+    if key not in TRAINED_WITH:
+        return f"{key} is {_brief(there)} there and {_brief(here)} here"
+    if part_names.was_edited(there, here):
+        return f"the source of {key}={part_names.parse(here).path} has been edited"
+    return f"{key} is {there!r} there and {here!r} here"
 
 
 def _brief(value: Any) -> str:

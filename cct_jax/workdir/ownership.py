@@ -16,7 +16,7 @@ WRITES = {
         *("checkpoints", "train_log.jsonl", "tensorboard", "kernels.json"),
         *("rollouts", "probes", "metrics.json", "probe.json", *_REPORT),
     ),
-    "study": ("runs", "cells", "jobs", "inputs.json", *_REPORT),
+    "study": ("runs", "cells", "jobs", "inputs.json", "parts.json", *_REPORT),
     "consistency": ("results", "metrics.json", *_REPORT),
 }
 _TITLES = {"run": "run", "study": "study", "consistency": "consistency benchmark"}

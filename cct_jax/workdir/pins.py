@@ -7,10 +7,9 @@ from pathlib import Path
 
 from cct_jax._support import part_names, parts, settings
 from cct_jax._support.errors import InputError
-from cct_jax.config import PART_KEYS, RunConfig, as_flat
+from cct_jax.config import PART_KEYS, TRAINED_WITH, RunConfig, as_flat
 from cct_jax.workdir import Workdir
 
-TRAINED_WITH = ("data.name", "model.backbone", "scheme.objective")
 _NEEDED_BY = {
     "data.name": {"prepare", "train"},
     "model.backbone": {"train", "rollout", "probe"},

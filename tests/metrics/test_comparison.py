@@ -6,7 +6,7 @@ from PIL import Image
 
 from cct_jax._support.errors import InputError
 from cct_jax.data.videos import read_clip
-from cct_jax.metrics.clips import Clips
+from cct_jax.metrics.clips import ClipSet
 from cct_jax.metrics.comparison import compare
 from cct_jax.metrics.copied_context import copied_frames
 from cct_jax.metrics.pairing import partners
@@ -39,7 +39,7 @@ def through_codec(clips, folder):
 
 def compared(generated, real, **changes):
     options = {"context": 0, "pairing": "names", "needs_pairs": True, "any_rate": False} | changes
-    return compare(Clips(generated, "generated"), Clips(real, "real"), None, **options)
+    return compare(ClipSet(generated, "generated"), ClipSet(real, "real"), None, **options)
 
 
 LOSSES = {
@@ -58,9 +58,9 @@ LOSSES = {
 def test_copied_context_is_found_through_a_loss(tmp_path, loss, context):
     astray = np.where(context < TIME, 0.4 + 0.02 * TIME, 0)
     rollouts = np.rint(REAL * (1 - astray) + OTHER * astray).astype(np.uint8)
-    generated = Clips(LOSSES[loss](rollouts, tmp_path), "generated")
-    assert copied_frames(generated, Clips(REAL, "real"), is_paired=True) == context
-    test_set = Clips(np.concatenate([pans(2), REAL[::-1]]), "real")
+    generated = ClipSet(LOSSES[loss](rollouts, tmp_path), "generated")
+    assert copied_frames(generated, ClipSet(REAL, "real"), is_paired=True) == context
+    test_set = ClipSet(np.concatenate([pans(2), REAL[::-1]]), "real")
     assert copied_frames(generated, test_set, is_paired=False) == context
 
 
@@ -68,14 +68,14 @@ def test_copied_context_is_found_through_a_loss(tmp_path, loss, context):
 @pytest.mark.parametrize("is_still", [False, True])
 def test_an_error_that_only_grows_is_not_context(growth, is_still):
     real = REAL[:, [0] * 12] if is_still else REAL
-    assert copied_frames(Clips(with_noise(real, growth), "a"), Clips(real, "b"), True) == 0
+    assert copied_frames(ClipSet(with_noise(real, growth), "a"), ClipSet(real, "b"), True) == 0
 
 
 def test_a_codec_alone_or_a_cut_in_one_clip_is_not_context(tmp_path):
-    real, generated = Clips(REAL, "real"), with_noise(REAL, 2)
-    assert copied_frames(Clips(through_codec(REAL, tmp_path), "a"), real, True) == 0
+    real, generated = ClipSet(REAL, "real"), with_noise(REAL, 2)
+    assert copied_frames(ClipSet(through_codec(REAL, tmp_path), "a"), real, True) == 0
     generated[0, 5:] = OTHER[0, 5:]
-    assert copied_frames(Clips(generated, "a"), real, True) == 0
+    assert copied_frames(ClipSet(generated, "a"), real, True) == 0
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from cct_jax.metrics.features import Span
 from cct_jax.report.published import published
 from cct_jax.study import effects, runner
 from cct_jax.study.report import tables
-from cct_jax.study.results import Results
+from cct_jax.study.results import StudyScores
 from cct_jax.study.statistics import Estimate
 from tests.report.helpers import Html, read_table
 from tests.study.helpers import make_base, planted, simulate
@@ -21,7 +21,7 @@ def study_of(root, axes, score=planted, **changes):
 
 
 def values(tasks, comparisons):
-    rows = tables.effect_table(Results(tasks), comparisons, ["psnr"]).rows
+    rows = tables.effect_table(StudyScores(tasks), comparisons, ["psnr"]).rows
     return {(where, name): (seeds.value, whole, drift) for where, name, seeds, whole, drift in rows}
 
 

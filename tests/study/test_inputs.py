@@ -12,7 +12,7 @@ from cct_jax.report import run_report
 from cct_jax.study import grid, inputs, launchers, report, runner, worker
 from cct_jax.study.comparable import on_other_inputs
 from cct_jax.study.config import StudyConfig
-from cct_jax.study.results import Results
+from cct_jax.study.results import StudyScores
 from cct_jax.study.runs import origin_of
 from cct_jax.study.tasks import tasks_of
 from cct_jax.workdir import Workdir, lineage, records
@@ -36,7 +36,9 @@ class Study:
     def __call__(self, root, axes, changes):
         self.launched = 0
         runner.run_study(settings.replace(BASE, changes), StudyConfig(axes), root)
-        return [features.statistic("psnr") for features in Results(self.tasks).features.values()]
+        return [
+            features.statistic("psnr") for features in StudyScores(self.tasks).features.values()
+        ]
 
     def _launch(self, jobs, study):
         self.launched += len([*map(worker.run_job, jobs)])

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
+from cct_jax._support import part_names
 from cct_jax._support.errors import require
 from cct_jax.metrics.config import EvalConfig
+from cct_jax.metrics.outside import OutsideMetric, open_metric
 from cct_jax.metrics.table import METRICS
 
 Videos = UInt8[Array, "batch time height width 3"]
@@ -41,13 +43,14 @@ class SelfTest:
 @dataclass(frozen=True)
 class Extractor:
     name: str
-    module: nn.Module
+    module: nn.Module | OutsideMetric
     preprocessing: str  # recorded beside every score
     min_frames: int = 1
     min_size: int = 1
     files: tuple[WeightFile, ...] = ()
     convert: Callable[[Tensors], Tensors] = dict  # the files' tensors to "a/b/kernel" parameters
     self_test: SelfTest | None = None
+    source: str | None = None  # An outside metric's checksum stands where that of weights would.
 
     def require_fit(self, frames: int, height: int, width: int) -> None:
         require(
@@ -63,6 +66,10 @@ class Extractor:
 
 
 def extractor_for(metric: str, config: EvalConfig) -> Extractor:
+    if part_names.is_outside(metric):
+        found, title = open_metric(metric), part_names.title(metric)
+        least = (getattr(found.part, name, 1) for name in ("min_frames", "min_size"))
+        return Extractor(title, found, "0..1", next(least), next(least), source=found.source)
     file, function = METRICS[metric].extractor.split(".")
     return getattr(importlib.import_module(f"{__name__}.{file}"), function)(config)
 

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cct_jax._support import settings
+from cct_jax._support import files, part_names, settings
 from cct_jax.config import as_flat
-from cct_jax.metrics.table import METRICS
 from cct_jax.report import leak, losses, notices
 from cct_jax.report.draw.figures import Panel
 from cct_jax.report.draw.page import Page
@@ -19,7 +18,7 @@ from cct_jax.study.comparable import on_other_inputs
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.grid import Cell, describe, group_by
 from cct_jax.study.report import figures, samples, tables
-from cct_jax.study.results import Results
+from cct_jax.study.results import StudyScores
 from cct_jax.study.tasks import Task
 from cct_jax.workdir import records
 from cct_jax.workdir.log import read_log
@@ -34,7 +33,7 @@ def write_report(study: StudyConfig, tasks: Sequence[Task], root: Path) -> Repor
     cells = [task.cell for task in tasks if task.result == "scores"]
     outdated = on_other_inputs(tasks)
     comparable = [task for task in tasks if task not in outdated]
-    results = Results(comparable)
+    results = StudyScores(comparable)
     subtitle = (
         f"{len(results.features)} of {len(cells)} cells scored, from "
         f"{len({task.run for task in tasks})} training runs on "
@@ -68,9 +67,9 @@ def _settings_of(cells: Sequence[Cell]) -> dict[str, str]:
     return {key: " | ".join(dict.fromkeys(str(c[key]) for c in configs)) for key in configs[0]}
 
 
-def _headline(study: StudyConfig, results: Results) -> list[str]:
+def _headline(study: StudyConfig, results: StudyScores) -> list[str]:
     chosen = [name for name in study.metrics if name in results.metrics]
-    distances = [name for name in results.metrics if METRICS[name].kind == "clips"]
+    distances = [name for name in results.metrics if results.metric(name).kind == "clips"]
     return chosen or distances or results.metrics[:1]
 
 
@@ -93,7 +92,7 @@ def _add_gaps(page: Page, root: Path, tasks: Sequence[Task], outdated: set[Task]
         page.alert(notices.about_damage(root, list(dict.fromkeys(damaged))))
 
 
-def _add_notices(page: Page, tasks: Sequence[Task], results: Results) -> None:
+def _add_notices(page: Page, tasks: Sequence[Task], results: StudyScores) -> None:
     said: dict[str, list[Cell]] = {}
     for cell, path in results.score_files.items():
         for text in notices.about_the_clips(records.read(path, "scores")["rollout"]):
@@ -114,7 +113,7 @@ def _add_notices(page: Page, tasks: Sequence[Task], results: Results) -> None:
         )
 
 
-def _add_effects(page: Page, cells: list[Cell], results: Results, metrics: list[str]) -> None:
+def _add_effects(page: Page, cells: list[Cell], results: StudyScores, metrics: list[str]) -> None:
     kinds = {
         ("effects", "Effects of the scheme"): (
             effects.scheme_effects(cells),
@@ -157,7 +156,7 @@ def _add_effects(page: Page, cells: list[Cell], results: Results, metrics: list[
         page.table(name, title, caption, table)
 
 
-def _add_scores(page: Page, results: Results, headline: list[str]) -> None:
+def _add_scores(page: Page, results: StudyScores, headline: list[str]) -> None:
     cited = False
 
     def add(name: str, title: str, caption: str, table: Table) -> None:
@@ -173,7 +172,10 @@ def _add_scores(page: Page, results: Results, headline: list[str]) -> None:
     add("table_1", "Table 1", caption, tables.endpoints(results, headline))
     for index, metric in enumerate(headline):
         if panels := figures.segment_panels(results, metric):
-            suffix, caption = f"_{metric}" if index else "", f"{display(metric)} of each segment."
+            suffix, caption = (
+                _suffix(metric) if index else "",
+                f"{display(metric)} of each segment.",
+            )
             extra = f" ({display(metric)})" if index else ""
             figure = figures.panel_grid(panels)
             page.figure(f"figure_2{suffix}", f"Figure 2{extra}", f"{caption} {MEANS}", figure)
@@ -183,6 +185,12 @@ def _add_scores(page: Page, results: Results, headline: list[str]) -> None:
     if others := [name for name in results.metrics if name not in headline]:
         caption = "The other metrics, at each horizon."
         add("table_5", "Table 5", caption, tables.by_horizon(results, others))
+
+
+def _suffix(metric: str) -> str:
+    if part_names.is_outside(metric):
+        return f"_{part_names.title(metric)}_{files.digest(metric)[:6]}"
+    return f"_{metric}"
 
 
 def _add_probes(page: Page, tasks: Sequence[Task]) -> None:
@@ -206,12 +214,13 @@ def _add_training(page: Page, tasks: Sequence[Task]) -> None:
     )
     page.figure("figure_1", "Figure 1", caption, figures.scheme_diagram(tasks[0].cell.config.data))
     runs = [first for first, *_ in group_by(tasks, lambda task: task.run).values()]
-    panels = []
+    panels, schemes = [], effects.schemes_in([task.cell for task in runs])
     for setting, group in group_by(runs, lambda task: task.cell.setting).items():
         series = []
         for scheme in effects.schemes_in([task.cell for task in group]):
             logs = [read_log(t.workdir.train_log) for t in group if t.cell.scheme == scheme]
-            series += losses.loss_series(logs, "loss", display(scheme), figures.shade_of(scheme))
+            shade = figures.shade_of(scheme, schemes)
+            series += losses.loss_series(logs, "loss", display(scheme), shade)
         trained = tuple(pair for pair in setting if not pair[0].startswith(SHARE_A_RUN))
         if series:
             panels.append(Panel(series, "step", "loss", describe(trained, ""), log_y=True))

@@ -9,16 +9,17 @@ from cct_jax.data.config import DataConfig
 from cct_jax.report.draw import figures
 from cct_jax.report.draw.figures import Panel, Series
 from cct_jax.report.draw.tables import Number, Table
-from cct_jax.report.names import SCHEME_NAMES, heading
+from cct_jax.report.names import SCHEME_NAMES, display
 from cct_jax.study.grid import describe
-from cct_jax.study.results import Results
+from cct_jax.study.results import StudyScores
 
 SUPERVISED = "#e69f00"
 MAX_PANELS = 18  # settings that a figure shows
 
 
-def shade_of(scheme: str) -> int:
-    return list(SCHEME_NAMES).index(scheme)
+def shade_of(scheme: str, schemes: list[str]) -> int:
+    """The paper's four keep their colours, whichever of them a study has."""
+    return list(dict.fromkeys([*SCHEME_NAMES, *schemes])).index(scheme)
 
 
 @mpl.rc_context(figures.STYLE)
@@ -42,7 +43,7 @@ def panel_grid(panels: list[Panel]) -> Figure:
     return figures.line_figure(panels[:MAX_PANELS], columns=2 if len(panels) == 4 else 3)
 
 
-def segment_panels(results: Results, metric: str) -> list[Panel]:
+def segment_panels(results: StudyScores, metric: str) -> list[Panel]:
     panels = []
     for setting in results.settings[:MAX_PANELS]:
         series = []
@@ -51,13 +52,14 @@ def segment_panels(results: Results, metric: str) -> list[Panel]:
             if points := [(x, *mean[:3]) for x, mean in means.items() if mean]:
                 x, y, low, high = zip(*points, strict=True)
                 line = "--" if arm[1] == "df" else "-"
-                series.append(Series(SCHEME_NAMES[arm[1]], x, y, low, high, shade_of(arm[1]), line))
+                shade = shade_of(arm[1], results.schemes)
+                series.append(Series(display(arm[1]), x, y, low, high, shade, line))
         floors = {span.last: results.floor(arm, metric, span) for span in results.segments(arm)}
         if series and None not in floors.values():
             series.append(Series("Floor", [*floors], [*floors.values()], shade=7, line=":"))
         if series:
             title = describe(setting, "")
-            panels.append(Panel(series, "segment's last frame", heading(metric), title))
+            panels.append(Panel(series, "segment's last frame", results.heading(metric), title))
     return panels
 
 

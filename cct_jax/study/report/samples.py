@@ -7,18 +7,17 @@ from cct_jax.report.draw.animation import load_clips
 from cct_jax.report.draw.figures import filmstrip_figure
 from cct_jax.report.draw.page import Page
 from cct_jax.report.names import display
-from cct_jax.study.effects import schemes_in
 from cct_jax.study.grid import Setting, describe
 from cct_jax.study.report.figures import MAX_PANELS
-from cct_jax.study.results import Results
+from cct_jax.study.results import StudyScores
 
 STRIP_FRAMES = 8
 
 
-def add_rollouts(page: Page, results: Results, metric: str) -> None:
+def add_rollouts(page: Page, results: StudyScores, metric: str) -> None:
     page.section("Rollouts")
     shown = results.settings[:MAX_PANELS]
-    schemes = schemes_in([*results.features])
+    schemes = results.schemes
     rows = {}
     for setting in shown:
         clips = _clips(results, setting, 0)
@@ -43,7 +42,7 @@ def add_rollouts(page: Page, results: Results, metric: str) -> None:
         page.figure(f"figure_{number}", f"Figure {number}", caption, figure)
 
 
-def _clips(results: Results, setting: Setting, index: int) -> dict[str, Clip]:
+def _clips(results: StudyScores, setting: Setting, index: int) -> dict[str, Clip]:
     found: dict[str, Clip] = {}
     for arm in results.arms_of(setting):
         rollout = results.score_files[results.first_cell(arm)].parent.parent
@@ -52,7 +51,7 @@ def _clips(results: Results, setting: Setting, index: int) -> dict[str, Clip]:
     return found
 
 
-def _typical_clip(results: Results, setting: Setting, metric: str) -> tuple[int, str]:
+def _typical_clip(results: StudyScores, setting: Setting, metric: str) -> tuple[int, str]:
     """As in the paper, the clip at the median change from DF to Full."""
     scores = []
     for arm in ((setting, "df"), (setting, "full")):

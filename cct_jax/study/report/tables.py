@@ -4,28 +4,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from cct_jax.metrics.features import Span
-from cct_jax.metrics.table import METRICS
 from cct_jax.report.draw.tables import Entry, Number, Table, digits_for, mark_best
-from cct_jax.report.names import NO_EFFECT, display, heading
+from cct_jax.report.names import NO_EFFECT, display
 from cct_jax.report.published import Where, published
 from cct_jax.study.effects import Arm, Effect
 from cct_jax.study.grid import Setting, describe
-from cct_jax.study.results import Results
+from cct_jax.study.results import StudyScores
 from cct_jax.study.statistics import Estimate
 
 Column = tuple[str, str, Where | None]  # a heading, a metric, and where it is measured
 
 
-def endpoints(results: Results, metrics: Sequence[str]) -> Table:
-    return _by_arm(results, results.settings, [(heading(m), m, None) for m in metrics])
+def endpoints(results: StudyScores, metrics: Sequence[str]) -> Table:
+    return _by_arm(results, results.settings, [(results.heading(m), m, None) for m in metrics])
 
 
-def by_segment(results: Results, metric: str) -> Table:
+def by_segment(results: StudyScores, metric: str) -> Table:
     columns = [*_segment_columns(results, metric), ("Drift", metric, "drift")]
     return _by_arm(results, results.settings, columns)
 
 
-def by_horizon(results: Results, metrics: Sequence[str]) -> Table:
+def by_horizon(results: StudyScores, metrics: Sequence[str]) -> Table:
     """A block of rows for each metric, since a column for each would not fit a page."""
     ends = {
         last
@@ -37,11 +36,11 @@ def by_horizon(results: Results, metrics: Sequence[str]) -> Table:
     for metric in metrics:
         columns: list[Column] = [(f"Frames 1-{n}", metric, Span(1, n)) for n in sorted(ends)]
         block = _by_arm(results, results.settings, columns, floors=False)
-        rows += [[heading(metric), *row] for row in block.rows]
+        rows += [[results.heading(metric), *row] for row in block.rows]
     return Table(["Metric", *block.columns], rows)
 
 
-def norm_ablation(results: Results, metric: str) -> Table | None:
+def norm_ablation(results: StudyScores, metric: str) -> Table | None:
     """The U-Net's settings under DF and Full, if the study varies its norm."""
     settings = [
         setting
@@ -65,12 +64,12 @@ def norm_ablation(results: Results, metric: str) -> Table | None:
     return Table(["Setting", "Scheme", "Seeds", *headings, "DF minus Full"], rows)
 
 
-def effect_table(results: Results, effects: Sequence[Effect], metrics: Sequence[str]) -> Table:
+def effect_table(results: StudyScores, effects: Sequence[Effect], metrics: Sequence[str]) -> Table:
     """Leaves out what cannot be paired: unfinished arms, and arms scored on different clips."""
     drifts = any(len(results.segments(arm)) > 1 for arm in results.arms)
     columns: list[Column] = []
     for metric in metrics:
-        columns.append((heading(metric), metric, None))
+        columns.append((results.heading(metric), metric, None))
         columns += [(f"{display(metric)} drift", metric, "drift")] if drifts else []
     rows: list[list[Entry]] = []
     for effect in effects:
@@ -93,30 +92,35 @@ def verdict(found: Estimate, better: str) -> str:
     return reading + ("; one seed only" if found.seeds == 1 else "")
 
 
-def _effect(results: Results, effect: Effect, metric: str, where: Where | None) -> Number | None:
+def _effect(
+    results: StudyScores, effect: Effect, metric: str, where: Where | None
+) -> Number | None:
     found = results.contrast(effect.terms, metric, where)
     if found is None:
         return None
     # Less drift can come from a worse start, so it is not called better.
     neutral = effect.is_interaction or where == "drift"
-    note = verdict(found, "" if neutral else METRICS[metric].better)
+    note = verdict(found, "" if neutral else results.metric(metric).better)
     digits = min(digits_for(found.low, found.high), _digits(results, [*effect.terms], metric) + 1)
     detected = not found.spans_zero
     return Number(found.value, digits, found.low, found.high, best=detected, signed=True, note=note)
 
 
-def _digits(results: Results, arms: Sequence[Arm], metric: str) -> int:
+def _digits(results: StudyScores, arms: Sequence[Arm], metric: str) -> int:
     means = (results.mean(arm, metric, None) for arm in arms)
     return digits_for(*(mean.value for mean in means if mean))
 
 
-def _segment_columns(results: Results, metric: str) -> list[Column]:
+def _segment_columns(results: StudyScores, metric: str) -> list[Column]:
     spans = sorted({span for arm in results.arms for span in results.segments(arm)})
     return [(f"Frames {span.first}-{span.last}", metric, span) for span in spans]
 
 
 def _by_arm(
-    results: Results, settings: Sequence[Setting], columns: Sequence[Column], floors: bool = True
+    results: StudyScores,
+    settings: Sequence[Setting],
+    columns: Sequence[Column],
+    floors: bool = True,
 ) -> Table:
     rows: list[list[Entry]] = []
     for setting in settings:
@@ -132,7 +136,7 @@ def _by_arm(
 
 
 def _rows(
-    results: Results, arms: Sequence[Arm], columns: Sequence[Column], ablation: bool = False
+    results: StudyScores, arms: Sequence[Arm], columns: Sequence[Column], ablation: bool = False
 ) -> list[list[Entry]]:
     """A row for each arm, with the best of each column marked."""
 
@@ -147,7 +151,10 @@ def _rows(
 
     body: list[Sequence[Entry]] = []
     for _, metric, where in columns:
-        numbers, better = [number(arm, metric, where) for arm in arms], METRICS[metric].better
+        numbers, better = (
+            [number(arm, metric, where) for arm in arms],
+            results.metric(metric).better,
+        )
         ranked = better in ("lower", "higher") and where != "drift"
         body.append(mark_best(numbers, better == "higher") if ranked else numbers)
     return [
