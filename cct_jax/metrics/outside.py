@@ -30,7 +30,7 @@ class OutsideMetric:
 
     def __call__(
         self, videos: UInt8[np.ndarray, "batch time height width 3"]
-    ) -> Float[np.ndarray, "batch *dim"]:
+    ) -> Float[np.ndarray, "batch ..."]:
         pixels, is_distance = videos.astype(np.float32) / 255, self.metric.kind == "pairs"
         with parts.blaming(KEY, self.name, "failed"):
             if is_distance:

@@ -71,7 +71,8 @@ def _add_rollouts(page: Page, folder: Workdir, stored: StoredResults) -> None:
         caption = (
             f"{chosen['video'] or display(record['data']['name'])}. "
             f"Step {record['step']:,}, {record['weights']} weights, {chosen['protocol']} protocol, "
-            f"{chosen['steps']} {display(chosen['solver'])} steps: {record['network_calls']:,} network calls"
+            f"{chosen['steps']} {display(chosen['solver'])} steps: "
+            f"{record['network_calls']:,} network calls"
             f"{f' ({extra:,} of them refinement)' if extra else ''} for {chosen['horizon']:,} "
             f"frames. Saved in rollouts/{name}."
         )

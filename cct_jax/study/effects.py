@@ -1,4 +1,4 @@
-"""Which comparisons a grid allows. Each is a weighted sum of arms, which `StudyScores` estimates."""
+"""Which comparisons a grid allows. Each is a weighted sum of arms, for `StudyScores`."""
 
 import itertools
 from collections.abc import Iterator, Sequence

@@ -98,7 +98,7 @@ def _checked(item: Any, where: str) -> NamedClip:
     """A copy, since the dataset may fill the same array again."""
     require(
         isinstance(item, tuple) and 2 <= len(item) <= 4 and isinstance(item[0], str),
-        f"{where} yields a {type(item).__name__}; yield NamedClip(name, frames), with a str as name",
+        f"{where} yields a {type(item).__name__}; yield NamedClip(name: str, frames)",
     )
     name, frames, actions, split = NamedClip(*item)
     where, frames = f"clip {name!r} of {where}", np.array(frames)
