@@ -33,7 +33,7 @@ RUN = ["--config=smoke", *(f"--config.{key}={value}" for key, value in SETTINGS.
 # For each stage, files of which a new one shows that it is under way, and the longest wait after.
 STAGES = {
     "training": ("checkpoints/[0-9]*", 0.2),
-    "saving": ("checkpoints/.partial-*", 0.02),
+    "saving": ("checkpoints/*.orbax-checkpoint-tmp", 0.02),
     "rollout": ("rollouts/*/generated/[0-9]*", 0.02),
     "scoring": ("rollouts/*/rollout.json", 0.2),
 }

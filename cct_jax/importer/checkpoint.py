@@ -13,7 +13,8 @@ from cct_jax._support.tensor_files import read_tensors
 from cct_jax.config import RunConfig
 from cct_jax.importer import weights
 from cct_jax.importer.hyperparameters import stored_settings
-from cct_jax.workdir import Workdir, checkpoints, ownership
+from cct_jax.workdir import Workdir, ownership
+from cct_jax.workdir.checkpoint_writer import CheckpointWriter
 from cct_jax.workdir.lineage import UNKNOWN, Lineage
 
 SCHEDULE = "diffusion_model.alphas_cumprod"
@@ -57,8 +58,8 @@ def import_checkpoint(source: Path, workdir: Workdir, overrides: Mapping[str, An
     with workdir.lock():
         _require_unused(workdir)  # another process may have come and gone since
         workdir.save_config(config)
-        checkpoints.save(workdir, 0, {"params": params}, provenance)
-        checkpoints.keep(workdir, 0)
+        with CheckpointWriter(workdir, provenance) as writer:
+            writer.save(0, {"params": params}, keep=True)
     return config
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import math
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ from cct_jax._support.errors import CctError
 from cct_jax.training.config import TrainConfig
 from cct_jax.training.state import TrainState, to_items
 from cct_jax.training.step import Outcome
-from cct_jax.workdir import Workdir, checkpoints
+from cct_jax.workdir import Workdir
 from cct_jax.workdir.formats import Record
 from cct_jax.workdir.log import TrainLog
 
@@ -26,11 +25,14 @@ class Recorder:
     def __init__(
         self, workdir: Workdir, config: TrainConfig, start: int, provenance: Record
     ) -> None:
-        self._workdir, self._config, self._provenance = workdir, config, provenance
-        self._log = TrainLog(workdir, start, config.steps) if runtime.is_lead() else None
+        # Orbax is slow to import, and only training should wait for that.
+        from cct_jax.workdir.checkpoint_writer import CheckpointWriter
+
+        self._config, self._log, self._writer = config, None, None
+        if runtime.is_lead():
+            self._log = TrainLog(workdir, start, config.steps)
+            self._writer = CheckpointWriter(workdir, provenance, config.keep_checkpoints)
         self._in_flight: collections.deque[tuple[int, Outcome, Any]] = collections.deque()
-        self._writer = ThreadPoolExecutor(1)
-        self._saving: Future[None] | None = None
         self._diverging = False
         self.stop_agreed = False
 
@@ -38,8 +40,8 @@ class Recorder:
         jax.copy_to_host_async(outcome)
         self._in_flight.append((step, outcome, held_out_loss))
         self._read(leave=STEPS_IN_FLIGHT)
-        if self._saving and self._saving.done():
-            self._finish_saving()
+        if self._writer:
+            self._writer.raise_if_failed()
 
     def save(self, step: int, state: TrainState, last: bool) -> None:
         self._read(leave=0)
@@ -47,17 +49,13 @@ class Recorder:
             if last:
                 raise self._diverged(step)
             return
-        if self._log:
+        if self._log and self._writer:
             self._log.sync()
-            self._finish_saving()
-            self._saving = self._writer.submit(self._write, step, to_items(state))
+            self._writer.save(step, to_items(state), keep=step == self._config.steps)
 
     def close(self) -> None:
-        try:
-            self._finish_saving()
-        finally:
-            self._writer.shutdown()
-            if self._log:
+        if self._log and self._writer:
+            with self._writer:
                 self._log.close()
 
     def _read(self, leave: int) -> None:
@@ -83,14 +81,3 @@ class Recorder:
             "that state was not saved. In a new --workdir, try a lower train.learning_rate or "
             "another train.precision; train.init_from starts from this one's last checkpoint"
         )
-
-    def _write(self, step: int, items: dict[str, Any]) -> None:
-        checkpoints.save(self._workdir, step, items, self._provenance)
-        if step == self._config.steps:
-            checkpoints.keep(self._workdir, step)
-        checkpoints.rotate(self._workdir, self._config.keep_checkpoints)
-
-    def _finish_saving(self) -> None:
-        saving, self._saving = self._saving, None
-        if saving:
-            saving.result()

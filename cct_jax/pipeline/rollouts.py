@@ -17,7 +17,7 @@ from cct_jax.inference import run_inputs
 from cct_jax.inference.run import Run
 from cct_jax.inference.sampling import ActionIds, ChunkGenerator, Pixels, Sampler, chunk_generator
 from cct_jax.report.draw.animation import CLIPS_SHOWN, write_preview
-from cct_jax.workdir import NETWORK_KEYS, Workdir, checkpoints, keys, records
+from cct_jax.workdir import NETWORK_KEYS, Workdir, keys, records
 from cct_jax.workdir.formats import Record
 from cct_jax.workdir.lineage import NO_DATASET, Unseen
 
@@ -70,7 +70,7 @@ def write_rollouts(run: Run, workdir: Workdir, unseen: Unseen | None) -> Path:
     if finished:
         return folder
 
-    checkpoints.keep(workdir, run.step)
+    workdir.keep_mark(run.step).touch()
     _roll_out_share(run, sampler, folder, count, read, whole)
     runtime.wait_for_peers("rollout written")
     if runtime.is_lead():

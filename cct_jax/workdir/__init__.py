@@ -92,6 +92,9 @@ class Workdir:
     def checkpoint_file(self, step: int) -> Path:
         return self.checkpoints / str(step) / "checkpoint.json"
 
+    def keep_mark(self, step: int) -> Path:
+        return self.checkpoints / str(step) / "keep"
+
     def checkpoint_records(self) -> Iterator[Record]:
         """Those that are whole, the newest first."""
         paths = map(self.checkpoint_file, reversed(self.checkpoint_steps()))

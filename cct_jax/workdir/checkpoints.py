@@ -5,11 +5,13 @@ checkpoints/STEP/ITEM/            params, and where the run has them, ema and op
 checkpoints/STEP/keep             present if the checkpoint is exempt from rotation
 """
 
+import contextlib
 import hashlib
+import logging
 import math
-import shutil
 import sys
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +24,7 @@ from cct_jax.workdir import Workdir, records
 from cct_jax.workdir.formats import Record
 from cct_jax.workdir.records import DamagedError
 
+ITEMS = ("params", "ema", "optimizer")
 # How TensorStore reports data that is garbled, cut short or missing.
 _LOST_DATA = ("DATA_LOSS", "OUT_OF_RANGE", "NOT_FOUND", "FAILED_PRECONDITION")
 
@@ -30,30 +33,6 @@ class Checkpoint(NamedTuple):
     step: int
     items: dict[str, Any]
     record: Record
-
-
-def save(workdir: Workdir, step: int, items: dict[str, Any], provenance: Record) -> None:
-    """Writes beside the target and renames, so that a numbered folder is always whole."""
-    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(items)):
-        raise CctError(f"the weights at step {step} are not finite, and were not saved")
-    scratch = _scratch(workdir)
-    try:
-        for name, tree in items.items():
-            _checkpointer().save(scratch.absolute() / name, tree)
-        markers = set(scratch.glob("*/commit_success.txt"))
-        for marker in markers:  # Orbax writes the folder's path there, and never reads it
-            marker.write_bytes(b"")
-        checksums = {name: _checksum(tree) for name, tree in items.items()}
-        written = sorted(filter(Path.is_file, set(scratch.rglob("*")) - markers))
-        record = provenance | {"step": step, "checksums": checksums}
-        records.write(scratch / "checkpoint.json", record, written)
-        scratch.rename(workdir.checkpoints / str(step))
-    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-        shutil.rmtree(scratch, ignore_errors=True)
-        raise CctError(
-            f"could not save step {step} in {workdir.checkpoints}; the earlier checkpoints are "
-            f"intact, and the same command resumes from them. Cause: {str(error)[:400]}"
-        ) from error
 
 
 def restore(workdir: Workdir, step: int) -> Checkpoint:
@@ -104,57 +83,73 @@ def set_aside_after(workdir: Workdir, step: int) -> None:
             print(f"checkpoint {later} is kept as {workdir.checkpoints / name}", file=sys.stderr)
 
 
-def keep(workdir: Workdir, step: int) -> None:
-    (workdir.checkpoints / str(step) / "keep").touch()
-
-
-def rotate(workdir: Workdir, newest: int) -> None:
-    """Deletes all but the `newest` checkpoints and those marked by `keep`."""
-    for step in workdir.checkpoint_steps()[:-newest]:
-        folder = workdir.checkpoints / str(step)
-        if not (folder / "keep").exists():
-            folder.rename(_scratch(workdir))  # or a kill could leave half a numbered folder
-    for leftover in workdir.checkpoints.glob(".partial-*"):
-        shutil.rmtree(leftover)
-
-
-def _read(item: Path) -> Any:
-    return _checkpointer().restore(item.absolute())
-
-
-def _read_old(item: Path, checksum: str) -> Any:
-    """Formats before 3 have no checksums of their files, so damage shows only in reading them."""
-    try:  # Orbax would call this file missing whenever it cannot be opened
-        files.read_json(item / "_METADATA")
-    except (FileNotFoundError, ValueError) as error:
-        raise DamagedError(f"{item / '_METADATA'} is missing or garbled") from error
-    try:
-        tree = _read(item)
-    except ValueError as error:
-        if not str(error).startswith(_LOST_DATA) or "os_error_code" in str(error):
-            raise
-        raise DamagedError(f"{item} has lost data ({str(error)[:200]})") from error
-    if _checksum(tree) != checksum:
-        raise DamagedError(f"{item} does not match its checksum")
-    return tree
-
-
-def _scratch(workdir: Workdir) -> Path:
-    return workdir.checkpoints / f".partial-{uuid.uuid4().hex[:8]}"
-
-
-def _checksum(tree: Any) -> str:
+def checksum(tree: Any) -> str:
     total = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
         total.update(np.ascontiguousarray(leaf).data)
     return total.hexdigest()
 
 
-def _checkpointer() -> Any:
+def alone() -> Any:
+    """Every process holds the whole state, so each reads or writes without the others."""
     import orbax.checkpoint as ocp
 
-    # Every process holds the whole state, so each reads or writes without the others.
     process = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+    return ocp.options.MultiprocessingOptions(
+        primary_host=process, active_processes={process}, barrier_sync_key_prefix=f"cct{process}"
+    )
+
+
+def handler(**options: Any) -> Any:
+    import orbax.checkpoint as ocp
+
+    return ocp.PyTreeCheckpointHandler(multiprocessing_options=alone(), **options)
+
+
+@contextlib.contextmanager
+def orbax_silenced() -> Iterator[None]:
+    """Orbax logs a traceback for each error that it raises, and gives the root logger a handler."""
+    logger, theirs = logging.getLogger("absl"), logging.root.handlers[:]
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled, logging.root.handlers = was_disabled, theirs
+
+
+def _read(item: Path, **options: Any) -> Any:
+    """Not through a CheckpointManager, which must not open a folder that another is writing."""
+    import orbax.checkpoint as ocp
+
+    with orbax_silenced():
+        reader = ocp.Checkpointer(handler(**options), multiprocessing_options=alone())
+        return reader.restore(item.absolute())
+
+
+def _read_old(item: Path, kept: str) -> Any:
+    """Formats before 3 have no checksums of their files, so damage shows only in reading them."""
+    try:  # Orbax would call this file missing whenever it cannot be opened
+        files.read_json(item / "_METADATA")
+    except (FileNotFoundError, ValueError) as error:
+        raise DamagedError(f"{item / '_METADATA'} is missing or garbled") from error
+    try:
+        tree = _read(item, type_handler_registry=_one_array_at_a_time())
+    except ValueError as error:
+        if not str(error).startswith(_LOST_DATA) or "os_error_code" in str(error):
+            raise
+        raise DamagedError(f"{item} has lost data ({str(error)[:200]})") from error
+    if checksum(tree) != kept:
+        raise DamagedError(f"{item} does not match its checksum")
+    return tree
+
+
+def _one_array_at_a_time() -> Any:
+    """Reads that are still under way when another fails would each print a traceback."""
+    import orbax.checkpoint as ocp
+
+    class InTurn(ocp.type_handlers.NumpyHandler):
+        async def deserialize(self, infos: Any, args: Any = None) -> Any:
+            read = super().deserialize
+            return [(await read([info]))[0] for info in infos]
+
+    return ocp.type_handlers.create_type_handler_registry((np.ndarray, InTurn()))

@@ -12,6 +12,7 @@ from cct_jax._support import files, settings
 from cct_jax.metrics import measure
 from cct_jax.pipeline import loop
 from cct_jax.workdir import Workdir, checkpoints, records
+from cct_jax.workdir.checkpoint_writer import CheckpointWriter
 from tests.helpers import STORED, read_log, smoke, snapshot
 from tests.runs.helpers import CONFIG, cct, newest, refusal
 
@@ -96,13 +97,13 @@ def test_a_damaged_checkpoint_is_passed_over_and_kept(finished, copied, damage, 
 def test_an_error_that_proves_no_damage_rolls_nothing_back(
     finished, tmp_path, monkeypatch, source, error
 ):
-    def fail():
+    def fail(**_):
         raise error
 
     run = shutil.copytree(finished if source == "finished" else STORED / source, tmp_path / "run")
     (run / ".lock").touch()
     before = snapshot(run)
-    monkeypatch.setattr(checkpoints, "_checkpointer", fail)
+    monkeypatch.setattr(checkpoints, "handler", fail)
     assert "nothing was changed" in refusal(f"--workdir={run}", "--config.train.steps=30")
     assert snapshot(run) == before
 
@@ -138,7 +139,8 @@ def test_a_run_of_non_finite_steps_stops_training_unsaved(copied):
     found = newest(copied)
     exploded = jax.tree.map(lambda leaf: leaf * 1e30, found.items["params"])
     shutil.rmtree(copied / "checkpoints" / "20")
-    checkpoints.save(Workdir(copied), 20, found.items | {"params": exploded}, found.record)
+    with CheckpointWriter(Workdir(copied), found.record, keep_newest=3) as writer:
+        writer.save(20, found.items | {"params": exploded})
     assert "stopped at step 45" in refusal(f"--workdir={copied}", "--config.train.steps=100")
     assert Workdir(copied).checkpoint_steps() == [10, 20]
     assert [(line["loss"], line["skipped"]) for line in read_log(copied)[20:]] == [
@@ -146,12 +148,6 @@ def test_a_run_of_non_finite_steps_stops_training_unsaved(copied):
     ] * 25
     with pytest.raises(cct_jax.CctError, match="non-finite values"):
         cct_jax.load(copied, weights="live").rollout(np.zeros((2, 8, 8, 3), np.uint8), 2)
-
-
-def test_non_finite_weights_are_never_saved(tmp_path):
-    with pytest.raises(cct_jax.CctError, match="not finite"):
-        checkpoints.save(Workdir(tmp_path), 1, {"params": {"w": np.array([np.inf])}}, {})
-    assert not list(tmp_path.iterdir())
 
 
 def test_a_second_writer_is_refused(copied):

@@ -56,10 +56,10 @@ def test_resuming_after_signals_is_bit_for_bit(tmp_path):
     assert broken.checkpoint_steps()[-1] == len(read_log(broken.root)) < 500
 
     process = start_cct(*flags)
-    wait_for(process, lambda: list(broken.checkpoints.glob(".partial-*/*")))
+    wait_for(process, lambda: list(broken.checkpoints.glob("*.orbax-checkpoint-tmp/*")))
     process.kill()
     finish(process, code=-signal.SIGKILL)
-    assert list(broken.checkpoints.glob(".partial-*")), "the kill missed the save"
+    assert list(broken.checkpoints.glob("*.orbax-checkpoint-tmp")), "the kill missed the save"
 
     saved, process = broken.checkpoint_steps(), start_cct(*flags)
     wait_for(process, lambda: broken.checkpoint_steps() != saved)
@@ -69,7 +69,7 @@ def test_resuming_after_signals_is_bit_for_bit(tmp_path):
     assert "Resuming" in finish(start_cct(*flags))
     chex.assert_trees_all_equal(newest(broken.root).items, newest(unbroken).items)
     assert read_log(broken.root) == read_log(unbroken)
-    assert not list(broken.checkpoints.glob(".partial-*"))
+    assert not list(broken.checkpoints.glob("*.orbax-checkpoint-tmp"))
 
 
 def test_a_write_that_the_system_refuses_keeps_the_last_checkpoint(copied):
