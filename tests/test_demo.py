@@ -15,6 +15,7 @@ import cct_jax
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
 from cct_jax.data.video.video_writer import save_video
+from cct_jax.data.videos import read_clip
 from tests.helpers import REFERENCE_WEIGHTS, REPOSITORY, finish, start_cct
 
 pytestmark = pytest.mark.slow
@@ -73,6 +74,24 @@ def test_true_context_beats_another_clips(home):
 def test_examples_run(home, run, page):
     save_video(home / "my_video.mp4", real_clips(run, 1, 12)[0], fps=10)
     (home / "model.safetensors").write_bytes(REFERENCE_WEIGHTS.read_bytes())
+    run_examples(page, home)
+
+
+def test_the_page_on_clips(tmp_path):
+    run_examples("videos", tmp_path)
+    assert read_clip(tmp_path / "walk.mp4").shape == (20, 48, 64, 3)
+
+
+def test_the_tutorial_scores_the_same_rollout_in_both_ways(tmp_path):
+    names = run_examples("tutorial", tmp_path)
+    errors = np.square((names["frames"] - names["truth"].astype(float)) / 255).mean((2, 3, 4))
+    assert names["own"]["psnr"]["value"] == pytest.approx(-10 * np.log10(errors).mean(), rel=1e-4)
+    assert names["psnr"]["value"] == pytest.approx(names["own"]["psnr"]["value"], abs=0.05)
+    assert read_clip(tmp_path / "runs/tutorial/first.mp4").shape == (6, 8, 8, 3)
+
+
+def run_examples(page, home):
+    """Returns the names that the page's Python defines."""
     text = (REPOSITORY / "docs" / f"{page}.md").read_text()
     examples, names = re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL), {}
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
@@ -83,3 +102,4 @@ def test_examples_run(home, run, page):
                 exec(code, names)
             else:
                 subprocess.run(["bash", "-ec", code], env=env, check=True)
+    return names
