@@ -202,7 +202,7 @@ def test_several_clips_in_one_array_are_never_joined(tmp_path):
 def test_written_mp4_is_what_browsers_play(tmp_path):
     cct_jax.save_video(tmp_path / "new/a.mp4", RAMP[:, :15], fps=12.5)
     data = (tmp_path / "new/a.mp4").read_bytes()
-    assert data.index(b"moov") < data.index(b"mdat")
+    assert data.index(b"moov") < data.index(b"mdat") and b"crf=14" in data
     with av.open(io.BytesIO(data)) as container:
         stream = container.streams.video[0]
         assert (stream.codec.name, stream.pix_fmt, stream.average_rate) == ("h264", "yuv420p", 12.5)

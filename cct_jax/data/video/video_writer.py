@@ -48,18 +48,26 @@ def _write_mp4(path: Path, clip: Clip, fps: float) -> None:
     """H.264 in yuv420p, as browsers need. It has even sides, so an odd one repeats its edge."""
     _, height, width, _ = clip.shape
     clip = np.pad(clip, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-    _encode(path, clip, fps, "libx264", "yuv420p", crf="14", movflags="faststart")
+    _encode(path, clip, fps, "libx264", "yuv420p", {"movflags": "faststart"}, crf="14")
 
 
 def _write_mkv(path: Path, clip: Clip, fps: float) -> None:
-    _encode(path, clip, fps, "ffv1", "bgr0")
+    _encode(path, clip, fps, "ffv1", "bgr0", {})
 
 
-def _encode(path: Path, clip: Clip, fps: float, codec: str, pixels: str, **options: str) -> None:
+def _encode(
+    path: Path,
+    clip: Clip,
+    fps: float,
+    codec: str,
+    pixels: str,
+    of_file: dict[str, str],
+    **of_codec: str,
+) -> None:
     import av
 
-    with av.open(str(path.absolute()), "w", options=options) as file:
-        stream: Any = file.add_stream(codec, Fraction(fps).limit_denominator(1001))
+    with av.open(str(path.absolute()), "w", options=of_file) as file:
+        stream: Any = file.add_stream(codec, Fraction(fps).limit_denominator(1001), of_codec)
         stream.height, stream.width, stream.pix_fmt = *clip.shape[1:3], pixels
         for frame in clip:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
