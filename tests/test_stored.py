@@ -40,7 +40,7 @@ def test_a_stored_run_loads_rolls_out_and_resumes(source, tmp_path):
     (features,) = workdir.glob("rollouts/*/scores/*.npz")
     psnr = scores["psnr"]["value"]
     assert load_features(features).statistic("psnr", "whole") == pytest.approx(psnr)
-    text = Html(pipeline.run(run.config, workdir, ["report"]).report).text
+    text = Html(pipeline.run(run.config, workdir, ["report"]).report.path).text
     assert scores["rollout"]["name"] in text and "damaged" not in text
     assert ("starts at frame 0" in text) == from_frame_0
     assert float(read_table(workdir, "scores")[0]["Frames 1-6"]) == psnr

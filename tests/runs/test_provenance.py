@@ -172,7 +172,7 @@ def test_what_an_ancestor_trained_on_is_not_scored(tmp_path):
     assert len(scored) == 32 and all(frame.tobytes() in unseen for frame in scored)
     made = files.read_json(run / "metrics.json")["rollout"]
     assert (made["left_out"], made["other_data"], made["unknown_data"]) == (160, True, False)
-    assert "160 held-out frames are left out" in results.report.read_text()
+    assert "160 held-out frames are left out" in results.report.path.read_text()
 
     config = Workdir(run).load_config()
     for path in Workdir(run).seen.iterdir():
