@@ -4,22 +4,36 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cct_jax import testing
     from cct_jax._support.errors import CctError, InputError
     from cct_jax.api.configs import get_config
     from cct_jax.api.stages import evaluate, probe, run_study, train, write_report
+    from cct_jax.core.model import Model
     from cct_jax.data.video.video_writer import save_video
+    from cct_jax.diffusion.solvers import Update
     from cct_jax.inference.run import Run, load
     from cct_jax.metrics.protocol import score as score_videos
+    from cct_jax.models.attention import attend_with_cache
+    from cct_jax.models.backbone import Backbone
     from cct_jax.probes.influence import influence_matrix, leak_summary
     from cct_jax.probes.layers import leaking_layers
     from cct_jax.report.draw.written import Report
+    from cct_jax.specs import Conditioning
+    from cct_jax.training.objective import Objective, PaperObjective
 
 # Imported on first use, so that `cct --help` does not wait for JAX.
 _HOMES = {
+    "Backbone": "models.backbone:Backbone",
     "CctError": "_support.errors:CctError",
+    "Conditioning": "specs:Conditioning",
     "InputError": "_support.errors:InputError",
+    "Model": "core.model:Model",
+    "Objective": "training.objective:Objective",
+    "PaperObjective": "training.objective:PaperObjective",
     "Report": "report.draw.written:Report",
     "Run": "inference.run:Run",
+    "Update": "diffusion.solvers:Update",
+    "attend_with_cache": "models.attention:attend_with_cache",
     "evaluate": "api.stages:evaluate",
     "get_config": "api.configs:get_config",
     "influence_matrix": "probes.influence:influence_matrix",
@@ -30,15 +44,23 @@ _HOMES = {
     "run_study": "api.stages:run_study",
     "save_video": "data.video.video_writer:save_video",
     "score_videos": "metrics.protocol:score",
+    "testing": "testing",
     "train": "api.stages:train",
     "write_report": "api.stages:write_report",
 }
 # Type checkers read this, so it is written out.
 __all__ = [
+    "Backbone",
     "CctError",
+    "Conditioning",
     "InputError",
+    "Model",
+    "Objective",
+    "PaperObjective",
     "Report",
     "Run",
+    "Update",
+    "attend_with_cache",
     "evaluate",
     "get_config",
     "influence_matrix",
@@ -49,6 +71,7 @@ __all__ = [
     "run_study",
     "save_video",
     "score_videos",
+    "testing",
     "train",
     "write_report",
 ]

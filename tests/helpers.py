@@ -4,18 +4,21 @@ import functools
 import json
 import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+import flax.linen as nn
 import numpy as np
 from safetensors.numpy import load_file
 
 from cct_jax import presets
 from cct_jax._support import settings
+from cct_jax.assembly import build_model
 from cct_jax.config import RunConfig
+from cct_jax.data.config import DataConfig
 from cct_jax.importer import weights
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
-from cct_jax.models.network import Network
-from cct_jax.pipeline.probe import random_params
 
 REPOSITORY = Path(__file__).parent.parent
 STORED = REPOSITORY / "tests" / "stored"
@@ -36,11 +39,31 @@ def smoke(**changes):
     return settings.build(RunConfig, settings.merge(values, dotted))
 
 
+def model_of(section, resolution=4, **changes):
+    """The model of a `model` section, with one action for each frame."""
+    config = RunConfig(data=DataConfig(resolution=resolution, frame_skip=1), model=section)
+    return replace(build_model(config), **changes)
+
+
+class Formula(nn.Module):
+    """A backbone with no parameters, for a denoiser that is known in closed form."""
+
+    function: Callable
+    supports_cache: bool = False
+
+    def __call__(self, x, levels, conditioning, timeline):
+        return self.function(x, levels, conditioning)
+
+
+def formula_model(function, supports_cache=False, **changes):
+    return model_of(ModelConfig(), 8, backbone=Formula(function, supports_cache), **changes)
+
+
 @functools.cache
 def tiny_model(name, actions=False, causal=True):
     sizes = {"unet": UNetConfig(16, (1,), 2, 4), "dit": DiTConfig(16, 2, 2, 2)}
-    network = Network(ModelConfig(**TINY[name], **sizes, actions=actions, causal=causal))
-    return network, random_params(network, seed=0)
+    model = model_of(ModelConfig(**TINY[name], **sizes, actions=actions, causal=causal))
+    return model, model.random_params(seed=0)
 
 
 def random_window(batch=2, frames=5, size=4, seed=0):
@@ -57,8 +80,8 @@ def reference_cases():
 @functools.cache
 def reference_model(norm):
     tensors = load_file(REFERENCE_WEIGHTS)
-    config = ModelConfig(norm=norm, unet=weights.infer_sizes(tensors))
-    return Network(config), weights.convert(tensors, config)
+    config = RunConfig(model=ModelConfig(norm=norm, unet=weights.infer_sizes(tensors)))
+    return build_model(config), weights.convert(tensors, config)
 
 
 def read_log(workdir):

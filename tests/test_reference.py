@@ -1,7 +1,5 @@
 """The same numbers as the PyTorch reference."""
 
-import functools
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -10,52 +8,69 @@ import optax
 import pytest
 
 from cct_jax.config import SCHEMES
+from cct_jax.core.model import Model
+from cct_jax.core.rollout import advance, begin, clip_keys
 from cct_jax.diffusion.config import DiffusionConfig, RolloutConfig
-from cct_jax.diffusion.guidance import recomputing
-from cct_jax.diffusion.objective import Objective, fused_snr_weights
+from cct_jax.diffusion.process import Process
 from cct_jax.diffusion.protocols import PROTOCOLS
-from cct_jax.diffusion.rollout import Rollout, clip_keys
-from cct_jax.diffusion.schedule import Schedule
+from cct_jax.diffusion.solvers import ddim
 from cct_jax.diffusion.window import WindowSampler
+from cct_jax.specs import Conditioning
+from cct_jax.training.objective import PaperObjective, Scheme, TrainBatch, fused_snr_weights
 from tests.helpers import reference_cases, reference_model
 
-SCHEDULE = Schedule(DiffusionConfig())
+PROCESS = Process(DiffusionConfig())
 CASES = reference_cases()
 both_norms = pytest.mark.parametrize("norm", ["temporal", "frame"])
 
 
-@functools.cache
+class CompiledOnce(Model):
+    """The four schemes share the network's compiled passes."""
+
+    denoise = jax.jit(Model.denoise, static_argnums=0)
+
+
 def compiled(norm):
-    network, params = reference_model(norm)
-    return jax.jit(network.denoise), params
+    model, params = reference_model(norm)
+    return CompiledOnce(**vars(model)), params
+
+
+@jax.tree_util.register_static
+class FromTheirNoise(WindowSampler):
+    def __call__(self, *inputs):
+        start = jax.lax.dynamic_slice_in_dim(
+            CASES["rollout_noise"], inputs[-1], self.layout.chunk, 1
+        )
+        return super().__call__(*inputs, start)
 
 
 def test_schedule():
-    chex.assert_trees_all_close(SCHEDULE.alpha_bar[:-1], CASES["alpha_bar"], rtol=1e-6)
+    chex.assert_trees_all_close(PROCESS.alpha_bar[:-1], CASES["alpha_bar"], rtol=1e-6)
 
 
 def test_fused_snr_weights():
-    weights = fused_snr_weights(SCHEDULE.snr(CASES["levels"]), frame_skip=2)
+    weights = fused_snr_weights(PROCESS.snr(CASES["levels"]), frame_skip=2)
     chex.assert_trees_all_close(weights, CASES["fused_snr_weights"], rtol=1e-4)
 
 
 @both_norms
 def test_output(norm):
-    denoise, params = compiled(norm)
-    output = denoise(params, CASES["video"], CASES["levels"])
+    model, params = compiled(norm)
+    output = model.denoise(params, CASES["video"], CASES["levels"])
     chex.assert_trees_all_close(output, CASES[f"{norm}.output"], atol=1e-5)
 
 
 @both_norms
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_losses_and_gradient_norm(norm, scheme):
-    denoise, params = compiled(norm)
-    inputs = [jnp.asarray(CASES[name]) for name in ("video", "levels", "noise")]
+    model, params = compiled(norm)
+    video, levels, noise = [jnp.asarray(CASES[name]) for name in ("video", "levels", "noise")]
 
     def loss(params, weighting):
-        objective = Objective(SCHEDULE, 2, weighting, frame_skip=2)
-        flags = SCHEMES[scheme].values()
-        return objective.loss(functools.partial(denoise, params), *inputs, *flags)
+        batch = TrainBatch(
+            video, Conditioning(), Scheme(2, weighting, 2, *SCHEMES[scheme].values())
+        )
+        return PaperObjective().loss_at(model, params, batch, levels, noise)
 
     value, grads = jax.value_and_grad(loss)(params, "none")
     ours = {
@@ -70,19 +85,12 @@ def test_losses_and_gradient_norm(norm, scheme):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("norm, cached", [("temporal", False), ("frame", False), ("frame", True)])
 def test_rollout(norm, cached, protocol):
-    network, params = reference_model(norm)
+    model, params = reference_model(norm)
     layout = PROTOCOLS[protocol](6, 2)
-    window = WindowSampler(SCHEDULE, RolloutConfig(protocol, steps=4), layout)
-
-    @jax.jit
-    def generate(params, history, keys, made, actions, valid):
-        condition = recomputing(functools.partial(network.denoise, params))
-        if cached:
-            condition = functools.partial(network.prefill, params)
-        start = jax.lax.dynamic_slice_in_dim(CASES["rollout_noise"], made, layout.chunk, axis=1)
-        return window(condition, history, keys, made, actions, valid, start)
-
-    context, keys = jnp.asarray(CASES["video"][:, :2]), clip_keys(0, np.arange(2))
-    rollout = Rollout(functools.partial(generate, params), layout, context, keys)
-    frames = np.concatenate([rollout.advance() for _ in range(8 // layout.chunk)], axis=1)
+    window = FromTheirNoise(RolloutConfig(protocol, steps=4), layout, ddim, cached)
+    state, chunks = begin(model, window, CASES["video"][:, :2], clip_keys(0, np.arange(2))), []
+    for _ in range(8 // layout.chunk):
+        state, chunk = jax.jit(advance, static_argnums=0)(model, params, state)
+        chunks.append(chunk)
+    frames = np.concatenate(chunks, axis=1)
     chex.assert_trees_all_close(frames, CASES[f"{norm}.rollout_{protocol}"], atol=1e-4, rtol=0)

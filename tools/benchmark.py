@@ -75,7 +75,7 @@ def benchmark(
     )
     environment = WITHOUT_A_CARD if counting else {}
 
-    hardware = processes.hardware(config, environment)
+    hardware = processes.hardware(config, not counting, environment)
     require("kernel" not in groups or not hardware["kernel_obstacle"], hardware["kernel_obstacle"])
     require(
         size != "paper" or hardware["device"] != "cpu" or counting,

@@ -1,1 +1,1 @@
-"""Training objective and samplers, as pure functions of a denoiser."""
+"""The noise process and the samplers, as pure functions of a denoiser."""

@@ -72,7 +72,7 @@ class RolloutConfig:
         require_choice("rollout.cache", self.cache, ("auto", "on", "off"))
         require_range("rollout.steps", self.steps, 1)
         require_range("rollout.eta", self.eta, 0, 1)
-        require(self.eta == 0 or self.solver == "ddim", "rollout.eta needs rollout.solver=ddim")
+        require(self.eta == 0 or self.solver != "dpm++", "rollout.eta needs rollout.solver=ddim")
         require_range("rollout.horizon", self.horizon, 1, MAX_HORIZON)
         require_range("rollout.num_clips", self.num_clips, 1, 100_000)
         require_range("rollout.batch_size", self.batch_size, 1)

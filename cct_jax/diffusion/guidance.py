@@ -3,31 +3,13 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
 
 from cct_jax.diffusion.config import RolloutConfig
-from cct_jax.diffusion.schedule import CLEAN, Denoise, Levels, Schedule, Video
+from cct_jax.diffusion.process import CLEAN, Process
+from cct_jax.specs import Conditioning, Levels, Video
 
-Actions = Int[Array, "batch window skip"] | None
-Valid = Bool[Array, " window"] | None
-# (history, its levels, actions, valid) -> the denoiser of the frames after that history
-Condition = Callable[[Video, Levels, Actions, Valid], Denoise]
-
-
-def recomputing(denoise: Callable[[Video, Levels, Actions, Valid], Video]) -> Condition:
-    """Conditions any denoiser, by showing it the whole window at every step."""
-
-    def condition(
-        history: Video, history_levels: Levels, actions: Actions, valid: Valid
-    ) -> Denoise:
-        def denoise_chunk(x: Video, levels: Levels) -> Video:
-            window = jnp.concatenate([history, x], axis=1)
-            window_levels = jnp.concatenate([history_levels, levels], axis=1)
-            return denoise(window, window_levels, actions, valid)[:, history.shape[1] :]
-
-        return denoise_chunk
-
-    return condition
+Denoise = Callable[[Video, Levels], Video]  # predicts v
+DenoiserAfter = Callable[[Video, Levels, Conditioning], Denoise]  # given a history and its levels
 
 
 def calls_per_step(config: RolloutConfig) -> int:
@@ -35,26 +17,26 @@ def calls_per_step(config: RolloutConfig) -> int:
 
 
 def guided(
-    condition: Condition,
-    schedule: Schedule,
+    after: DenoiserAfter,
+    process: Process,
     config: RolloutConfig,
     history: Video,
     history_noise: Video,
-    actions: Actions,
-    valid: Valid,
+    conditioning: Conditioning,
 ) -> Denoise:
     """Each scale other than 1 pushes v away from the prediction made without that input.
 
     History is hidden as in Song et al. (2025): replaced by noise at the top level.
     """
-    shown = schedule.stabilize(history, jnp.full(history.shape[:2], CLEAN))
-    informed = condition(*shown, actions, valid)
+    shown = process.stabilize(history, jnp.full(history.shape[:2], CLEAN))
+    informed = after(*shown, conditioning)
     blinded = []
     if config.history_guidance != 1:
-        top = jnp.full(history.shape[:2], schedule.levels - 1)
-        blinded.append((config.history_guidance, condition(history_noise, top, actions, valid)))
+        top = jnp.full(history.shape[:2], process.levels - 1)
+        blinded.append((config.history_guidance, after(history_noise, top, conditioning)))
     if config.action_guidance != 1:
-        blinded.append((config.action_guidance, condition(*shown, None, valid)))
+        no_actions = Conditioning(valid=conditioning.valid)
+        blinded.append((config.action_guidance, after(*shown, no_actions)))
 
     def denoise(x: Video, levels: Levels) -> Video:
         v = informed(x, levels)

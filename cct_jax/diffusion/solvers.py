@@ -1,11 +1,6 @@
-"""Solvers, as the coefficients of one linear update, worked out on the host in float64.
+"""Solvers, as the coefficients of one linear update, worked out on the host in float64."""
 
-Each takes alpha_bar at a frame's previous, current and next level, elementwise. A frame on its
-first step has `previous == current`, and one on its last has `following == 1`.
-"""
-
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Float
@@ -20,6 +15,19 @@ class Update(NamedTuple):
     x0: np.ndarray
     previous_x0: np.ndarray
     noise: np.ndarray
+
+
+class Solver(Protocol):
+    """A function, or a frozen dataclass of options with this call."""
+
+    def __call__(
+        self, previous: AlphaBar, current: AlphaBar, following: AlphaBar, eta: float, /
+    ) -> Update:
+        """The weights of each move, from alpha_bar at its previous, current and next level.
+
+        A frame on its first step has `previous == current` and no previous x0, and one on its
+        last has `following == 1`.
+        """
 
 
 def ddim(previous: AlphaBar, current: AlphaBar, following: AlphaBar, eta: float) -> Update:
@@ -45,7 +53,4 @@ def dpm_solver_2m(previous: AlphaBar, current: AlphaBar, following: AlphaBar, et
     )
 
 
-SOLVERS: dict[str, Callable[[AlphaBar, AlphaBar, AlphaBar, float], Update]] = {
-    "ddim": ddim,
-    "dpm++": dpm_solver_2m,
-}
+SOLVERS: dict[str, Solver] = {"ddim": ddim, "dpm++": dpm_solver_2m}

@@ -52,7 +52,7 @@ def import_checkpoint(source: Path, workdir: Workdir, overrides: Mapping[str, An
     config = settings.replace(RunConfig(), found | dict(overrides))
     require(config.model.backbone == "unet", "Diffusion Forcing's video checkpoints are U-Nets")
     require(not config.train.init_from, "the imported weights are the start; unset train.init_from")
-    params = weights.convert(tensors, config.model)
+    params = weights.convert(tensors, config)
 
     provenance = Lineage(workdir.seen, (UNKNOWN,), UNKNOWN).provenance(config, fingerprint="")
     with workdir.lock():

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Mapping
 
-import jax
 import numpy as np
 from flax import traverse_util
 
 from cct_jax._support.errors import InputError, require
-from cct_jax.models.config import ModelConfig, UNetConfig
+from cct_jax.assembly import build_model
+from cct_jax.config import RunConfig
+from cct_jax.models.config import UNetConfig
 from cct_jax.models.embeddings import frequencies
-from cct_jax.models.network import Network, Params
+from cct_jax.specs import Params
 
 PREFIX = "diffusion_model.model.module."
 Tensors = Mapping[str, np.ndarray]
@@ -85,12 +86,10 @@ def infer_sizes(tensors: Tensors) -> UNetConfig:
     )
 
 
-def convert(tensors: Tensors, config: ModelConfig) -> Params:
+def convert(tensors: Tensors, config: RunConfig) -> Params:
     """Float32 parameters. Every tensor under `PREFIX` must be used, and none may be missing."""
-    wanted = traverse_util.flatten_dict(
-        jax.eval_shape(Network(config).init, jax.random.key(0)), sep="/"
-    )
-    names = {path: reference_name(path, len(config.unet.multipliers)) for path in wanted}
+    wanted = traverse_util.flatten_dict(build_model(config).param_shapes(), sep="/")
+    names = {path: reference_name(path, len(config.model.unet.multipliers)) for path in wanted}
     unused = {name for name in tensors if name.startswith(PREFIX) and not name.endswith(".freqs")}
     params = {}
     for path, name in names.items():
@@ -103,7 +102,7 @@ def convert(tensors: Tensors, config: ModelConfig) -> Params:
         )
         require(np.isfinite(value).all(), f"{name} holds non-finite values")
         if path.endswith("time/qkv_kernel"):
-            ours = _pairs_to_halves(ours, config.unet.head_dim)
+            ours = _pairs_to_halves(ours, config.model.unet.head_dim)
         params[path] = np.ascontiguousarray(ours)
     require(not unused, f"unexpected tensor {', '.join(sorted(unused)[:5])}")
     return traverse_util.unflatten_dict(params, sep="/")

@@ -21,9 +21,9 @@ from cct_jax import runtime
 from cct_jax._support import files, isolation
 from cct_jax._support.errors import require
 from cct_jax._support.threads import usable_cores
+from cct_jax.core.model import Model
 from cct_jax.models import dispatch, trial
 from cct_jax.models.dispatch import Call, Card, Nesting
-from cct_jax.models.network import Network
 from cct_jax.workdir import Workdir
 
 OLDEST_JAX = (0, 11, 2)  # earlier versions cannot concatenate registers
@@ -52,16 +52,17 @@ def find_card() -> Card | None:
 
 
 def choose(
-    network: Network,
+    model: Model,
+    setting: str,
     calls_of: Callable[[], list[Nesting]],
     workdir: Workdir | None = None,
-) -> tuple[Network, str]:
-    """`network` with its plan of kernels, and a line on what is in use and why anything is not.
+) -> tuple[Model, str]:
+    """`model` with its plan of kernels, and a line on what is in use and why anything is not.
 
     With a `workdir`, every process of the run must call this, and all choose alike.
     """
     card = find_card()
-    unmet = lacking(network)
+    unmet = lacking(setting, model.precision)
     shared = workdir is not None and jax.process_count() > 1
     nestings = calls_of() if shared or not unmet else []
     verdicts: Verdicts = {nesting[-1].key: unmet for nesting in nestings}
@@ -73,7 +74,7 @@ def choose(
     if card and not unmet and workdir and runtime.is_lead():
         _add(workdir.kernels_file, card, verdicts)
     summary = f"none; {unmet}" if unmet else _summary(nestings, verdicts)
-    return with_plan(network, card, nestings, verdicts), summary
+    return with_plan(model, card, nestings, verdicts), summary
 
 
 def decide(
@@ -87,13 +88,13 @@ def decide(
 
 
 def with_plan(
-    network: Network, card: Card | None, nestings: list[Nesting], verdicts: Verdicts
-) -> Network:
+    model: Model, card: Card | None, nestings: list[Nesting], verdicts: Verdicts
+) -> Model:
     approved = frozenset(
         c for c in _reached(nestings, verdicts) if not verdicts.get(c.key, UNTRIED)
     )
-    plan = dataclasses.replace(network.plan, card=card if approved else None, approved=approved)
-    return dataclasses.replace(network, plan=plan)
+    plan = dataclasses.replace(model.plan, card=card if approved else None, approved=approved)
+    return dataclasses.replace(model, plan=plan)
 
 
 def agreed(of_each_host: list[Verdicts]) -> Verdicts:
@@ -105,13 +106,13 @@ def agreed(of_each_host: list[Verdicts]) -> Verdicts:
     return {key: next(filter(None, reasons[key]), None) for key in sorted(reasons)}
 
 
-def lacking(network: Network) -> str | None:
-    """Why this network can use no kernel at all here."""
+def lacking(setting: str, precision: str) -> str | None:
+    """Why no kernel at all can be used here. `setting` is `model.kernels`."""
     needs = {
-        "model.kernels is off": network.config.kernels == "auto",
+        "model.kernels is off": setting == "auto",
         "they need a Hopper GPU": find_card(),
         f"they need jax {_dotted(OLDEST_JAX)} or later": jax.__version_info__ >= OLDEST_JAX,
-        "they need bf16": network.precision == "bf16",
+        "they need bf16": precision == "bf16",
     }
     return next((reason for reason, met in needs.items() if not met), None)
 

@@ -14,12 +14,13 @@ from jaxtyping import UInt8
 
 from cct_jax._support import settings
 from cct_jax._support.errors import CctError, require
+from cct_jax.assembly import build_model
 from cct_jax.config import RunConfig
-from cct_jax.data.actions import ACTIONS, UNKNOWN
-from cct_jax.diffusion.schedule import Levels, Video
+from cct_jax.core.model import Model
+from cct_jax.data.actions import UNKNOWN
 from cct_jax.inference import run_inputs
 from cct_jax.inference.sampling import Sampler, require_frames_fit
-from cct_jax.models.network import Actions, Network, Params
+from cct_jax.specs import ActionIds, Levels, Params, Video
 from cct_jax.workdir import Workdir, checkpoints, pins
 from cct_jax.workdir.records import DamagedError
 
@@ -37,13 +38,17 @@ class Run:
         return f"Run({self.config.model.backbone}, step {self.step:,}, {self.weights} weights)"
 
     @functools.cached_property
+    def model(self) -> Model:
+        """In float32, as `denoise` and the probes run it."""
+        return build_model(self.config)
+
+    @functools.cached_property
     def denoise(self) -> jax.tree_util.Partial:
         """`denoise(x, levels, actions=None)` predicts v, in float32 and differentiably.
 
         `x` is [batch, time, height, width, 3] in [-1, 1], and `levels` is [batch, time].
         """
-        network = plain_network(self.config)
-        return jax.tree_util.Partial(functools.partial(_checked_denoise, network), self.params)
+        return jax.tree_util.Partial(functools.partial(_checked_denoise, self.model), self.params)
 
     def rollout(
         self,
@@ -59,20 +64,22 @@ class Run:
         defaults to `rollout.seed`, which is 0 unless it was set.
         """
         config = self._with_rollout(horizon=horizon, seed=seed)
-        clips, batched = run_inputs.as_context(context, config)
+        clips, batched = run_inputs.as_context(context, config, self.model.frames)
         shape = (len(clips), config.rollout.horizon, *clips.shape[2:])
         require_frames_fit(
             config, len(clips), "use --mode=rollout, or fewer clips at a time with different seeds"
         )
-        before = run_inputs.as_actions(context_actions, clips.shape[:2], batched, config)
-        after = run_inputs.as_actions(actions, shape[:2], batched, config)
-        ids = np.concatenate([before, after], axis=1)
+        space = self.model.actions
+        before = run_inputs.as_actions(context_actions, clips.shape[:2], batched, space)
+        after = run_inputs.as_actions(actions, shape[:2], batched, space)
+        ids = jax.tree.map(lambda *spans: np.concatenate(spans, axis=1), before, after)
 
         sampler = Sampler(config, self.params, len(clips), context=clips.shape[1])
         frames = np.empty(shape, np.uint8)
         for first in range(0, len(clips), sampler.batch_size):
             rows = slice(first, first + sampler.batch_size)
-            chunks = sampler.chunks(clips[rows], shape[1], config.rollout.seed, first, ids[rows])
+            own = None if ids is None else ids[rows]
+            chunks = sampler.chunks(clips[rows], shape[1], config.rollout.seed, first, own)
             np.concatenate(list(chunks), axis=1, out=frames[rows])
         return frames if batched else frames[0]
 
@@ -89,15 +96,18 @@ class Run:
         the frames so far. None stands for an unknown action.
         """
         config = self._with_rollout(protocol="frame", seed=seed)
-        clips, batched = run_inputs.as_context(context, config)
+        clips, batched = run_inputs.as_context(context, config, self.model.frames)
         require(not batched, "stream takes one clip, shaped [time, height, width, 3]")
-        before = run_inputs.as_actions(context_actions, clips.shape[:2], False, config)
+        space = self.model.actions
+        before = run_inputs.as_actions(context_actions, clips.shape[:2], False, space)
         sampler = Sampler(config, self.params, clips=1, context=clips.shape[1])
-        rollout = sampler.start(clips, config.rollout.seed, 0, before)
+        state = sampler.start(clips, config.rollout.seed, 0, before)
 
         def frame_after(action: Any) -> np.ndarray:
-            ids = run_inputs.as_actions(None if action is None else [action], (1, 1), False, config)
-            return sampler.advance(rollout, ids)[0, 0]
+            nonlocal state
+            ids = run_inputs.as_actions(None if action is None else [action], (1, 1), False, space)
+            state, pixels = sampler.advance(state, ids)
+            return pixels[0, 0]
 
         return map(frame_after, actions)
 
@@ -148,34 +158,30 @@ def _as_run(config: RunConfig, found: checkpoints.Checkpoint) -> Run:
     return Run(config, found.step, params, weights, checksum, fingerprint)
 
 
-def plain_network(config: RunConfig) -> Network:
-    """In float32 and without fused kernels, which have no forward-mode derivative."""
-    return Network(config.model, "float32", config.data.frame_skip, config.rollout.recency_bias)
-
-
 def _checked_denoise(
-    network: Network, params: Params, x: Video, levels: Levels, actions: Actions | None = None
+    model: Model, params: Params, x: Video, levels: Levels, actions: ActionIds | None = None
 ) -> Video:
-    if actions is not None and not isinstance(actions, jax.core.Tracer):
-        actions = jnp.asarray(run_inputs.action_ids(actions))
-    return _denoise(network, params, x, levels, actions)
+    require(actions is None or model.actions, "this run has model.actions=False")
+    if model.actions and actions is not None and not isinstance(actions, jax.core.Tracer):
+        actions = jnp.asarray(run_inputs.action_ids(actions, model.actions))
+    return _denoise(model, params, x, levels, actions)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _denoise(
-    network: Network, params: Params, x: Video, levels: Levels, actions: Actions | None = None
+    model: Model, params: Params, x: Video, levels: Levels, actions: ActionIds | None = None
 ) -> Video:
-    stride = network.config.stride
+    stride, channels = model.stride, model.window_shapes(1, 1)[0].shape[-1]
     require(
-        x.ndim == 5 and x.shape[-1] == 3 and x.shape[2] % stride == x.shape[3] % stride == 0,
-        f"x has shape {x.shape}; expected [batch, time, height, width, 3], with height and width "
-        f"multiples of {stride}",
+        x.ndim == 5 and x.shape[-1] == channels and x.shape[2] % stride == x.shape[3] % stride == 0,
+        f"x has shape {x.shape}; expected [batch, time, height, width, {channels}], with height "
+        f"and width multiples of {stride}",
     )
     require(x.dtype != np.uint8, "x is uint8; denoise takes floats in [-1, 1]")
     require(levels.shape == x.shape[:2], f"levels has shape {levels.shape}; expected {x.shape[:2]}")
-    require(actions is None or network.config.actions, "this run has model.actions=False")
-    v = network.denoise(params, x, levels, actions)
-    if actions is None:
+    v = model.denoise(params, x, levels, model.condition(actions, *levels.shape))
+    if actions is None or model.actions is None:
         return v
     # Under the caller's own jit the ids cannot be refused, and a wrong one would pass as unknown.
-    return jnp.where(jnp.isin(actions, np.arange(UNKNOWN, len(ACTIONS))).all(), v, jnp.nan)
+    ids = np.arange(UNKNOWN, len(model.actions.names))
+    return jnp.where(jnp.isin(actions, ids).all(), v, jnp.nan)

@@ -1,5 +1,6 @@
 """Checks the context and actions that users hand to a run, and gives them one shape."""
 
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ from jaxtyping import Int, UInt8
 
 from cct_jax._support.errors import InputError, require, require_choice
 from cct_jax.config import RunConfig
-from cct_jax.data.actions import ACTIONS, UNKNOWN
+from cct_jax.data.actions import UNKNOWN
 from cct_jax.data.clips import span
 from cct_jax.data.videos import as_uint8_video, read_clip
+from cct_jax.specs import ActionIds, ActionSpace, FrameSpec, Pixels
 
 
 def read_opening(
@@ -29,32 +31,31 @@ def read_opening(
     return frames[: data.context + more_frames]
 
 
-def as_context(
-    context: Any, config: RunConfig
-) -> tuple[UInt8[np.ndarray, "batch time height width 3"], bool]:
+def as_context(context: Any, config: RunConfig, frames: FrameSpec) -> tuple[Pixels, bool]:
     """The clips, and whether they came with a batch axis."""
     if isinstance(context, str | os.PathLike):
         context = read_opening(Path(context), config)
-    clips, size = np.asarray(context), config.data.resolution
+    clips = np.asarray(context)
     clips = as_uint8_video(clips, "context") if clips.size else clips.astype(np.uint8)
     require(
-        clips.ndim in (4, 5) and clips.shape[-3:] == (size, size, 3) and 0 not in clips.shape[:-4],
-        f"context has shape {clips.shape}; this run takes [time, {size}, {size}, 3] or a batch "
-        "of such clips",
+        clips.ndim in (4, 5) and clips.shape[-3:] == frames and 0 not in clips.shape[:-4],
+        f"context has shape {clips.shape}; this run takes [time, {', '.join(map(str, frames))}] "
+        "or a batch of such clips",
     )
     return (clips, True) if clips.ndim == 5 else (clips[None], False)
 
 
 def as_actions(
-    actions: Any, clips_and_frames: tuple[int, ...], batched: bool, config: RunConfig
-) -> Int[np.ndarray, "batch time skip"]:
+    actions: Any, clips_and_frames: tuple[int, ...], batched: bool, space: ActionSpace | None
+) -> ActionIds | None:
     """Ids from [time] or [time, skip]; for a batch, from [time], [batch, time] or all three."""
-    clips, frames = clips_and_frames
-    shape = (clips, frames, config.data.frame_skip)
+    if space is None:
+        require(actions is None, "this run takes no actions: it has model.actions=False")
+        return None
+    frames, shape = clips_and_frames[1], (*clips_and_frames, space.per_frame)
     if actions is None:
         return np.full(shape, UNKNOWN, np.int32)
-    require(config.model.actions, "this run takes no actions: it has model.actions=False")
-    ids = action_ids(actions)
+    ids = action_ids(actions, space)
     accepted = [(frames,), shape[:2], shape] if batched else [(frames,), shape[1:]]
     if ids.shape not in accepted:
         raise InputError(
@@ -64,18 +65,19 @@ def as_actions(
     return np.broadcast_to(ids if ids.shape == accepted[-1] else ids[..., None], shape)
 
 
-def action_ids(actions: Any) -> Int[np.ndarray, "..."]:
+def action_ids(actions: Any, space: ActionSpace) -> Int[np.ndarray, "..."]:
     """Names or ids, in any nesting. Whatever the model has no id for is refused."""
-    return np.vectorize(_action_id, otypes=[np.int32])(np.array(actions, dtype=object))
+    one = functools.partial(_action_id, space.names)
+    return np.vectorize(one, otypes=[np.int32])(np.array(actions, dtype=object))
 
 
-def _action_id(action: Any) -> int:
+def _action_id(names: tuple[str, ...], action: Any) -> int:
     if isinstance(action, str):
-        require_choice("an action", action, ACTIONS)
-        return ACTIONS.index(action)
+        require_choice("an action", action, names)
+        return names.index(action)
     is_id = isinstance(action, int | np.integer) and not isinstance(action, bool)
     require(
-        is_id and UNKNOWN <= action < len(ACTIONS),
-        f"an action is {action!r}; give one of {', '.join(ACTIONS)}, its index, or -1 for unknown",
+        is_id and UNKNOWN <= action < len(names),
+        f"an action is {action!r}; give one of {', '.join(names)}, its index, or -1 for unknown",
     )
     return action

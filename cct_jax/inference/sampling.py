@@ -1,32 +1,29 @@
-"""Joins a network to the diffusion sampler, compiled once and spread over this host's devices."""
+"""Rollouts from pixels to pixels, compiled once and spread over this host's devices."""
 
 import functools
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from jaxtyping import Array, Int, UInt8
+from jaxtyping import Array, Bool
 
 from cct_jax import runtime
 from cct_jax._support.errors import CctError, require
+from cct_jax.assembly import build_model, build_sampler
 from cct_jax.config import RunConfig
-from cct_jax.data.actions import UNKNOWN
-from cct_jax.diffusion.guidance import Actions, Valid, recomputing
-from cct_jax.diffusion.protocols import PROTOCOLS
-from cct_jax.diffusion.rollout import Rollout, clip_keys
-from cct_jax.diffusion.schedule import Schedule, Video, to_pixels, to_signed
+from cct_jax.core.model import Model
+from cct_jax.core.rollout import RolloutState, advance, begin, clip_keys
 from cct_jax.diffusion.window import WindowSampler
 from cct_jax.inference import kernel_choice
 from cct_jax.models import dispatch
-from cct_jax.models.network import Network, Params
+from cct_jax.specs import ActionIds, Conditioning, Params, Pixels
 from cct_jax.workdir import Workdir
-
-Pixels = UInt8[np.ndarray, "batch time height width 3"]
-ActionIds = Int[np.ndarray, "batch time skip"]
 
 MEMORY_ADVICE = "lower rollout.batch_size, which keeps each clip's noise"
 MAX_HOST_BYTES = 16 * 2**30
@@ -34,99 +31,78 @@ FEW_FRAMES = 4  # a history is short if its chunk is this many times as long
 
 
 def require_frames_fit(config: RunConfig, clips: int, advice: str) -> None:
-    horizon, size = config.rollout.horizon, config.data.resolution
+    horizon, frames = config.rollout.horizon, build_model(config).frames
     require(
-        clips * horizon * size**2 * 3 <= MAX_HOST_BYTES,
-        f"{clips:,} clips of {horizon:,} frames of {size}x{size} are past the limit of "
-        f"{MAX_HOST_BYTES // 2**30} GiB in memory at once; {advice}",
+        clips * horizon * math.prod(frames) <= MAX_HOST_BYTES,
+        f"{clips:,} clips of {horizon:,} frames of {frames.height}x{frames.width} are past "
+        f"the limit of {MAX_HOST_BYTES // 2**30} GiB in memory at once; {advice}",
     )
 
 
-@dataclass(frozen=True)
-class ChunkGenerator:
-    """Everything that the compiled denoising loop depends on."""
-
-    network: Network
-    window: WindowSampler
-    cached: bool
-
-    def __call__(
-        self,
-        params: Params,
-        history: Video,
-        keys: Array,
-        first_frame: Array,
-        actions: Actions,
-        valid: Valid,
-    ) -> Video:
-        params = self.network.cast(params)
-        condition = recomputing(functools.partial(self.network.denoise, params))
-        if self.cached:
-            condition = functools.partial(self.network.prefill, params)
-        return self.window(condition, history, keys, first_frame, actions, valid)
-
-    def calls(self, clips: int, size: int, padded: bool) -> list[dispatch.Nesting]:
-        """The ops that one device runs."""
-        history, chunk, _ = self.window.layout
-        return dispatch.calls_in(
-            self,
-            jax.eval_shape(self.network.init, jax.random.key(0)),
-            jax.ShapeDtypeStruct((clips, history, size, size, 3), np.float32),
-            jax.eval_shape(clip_keys, 0, np.arange(clips)),
-            0,
-            None,
-            np.ones(history + chunk, bool) if padded else None,
-        )
-
-
-def chunk_generator(config: RunConfig) -> ChunkGenerator:
-    rollout, data = config.rollout, config.data
-    precision = config.train.precision if rollout.precision == "auto" else rollout.precision
-    layout = PROTOCOLS[rollout.protocol](data.window, data.context)
-    network = Network(config.model, precision, data.frame_skip, rollout.recency_bias)
-    wanted = network.supports_cache if rollout.cache == "auto" else rollout.cache == "on"
-    return ChunkGenerator(
-        network,
-        WindowSampler(Schedule(config.diffusion), rollout.of_one_window(), layout),
-        cached=wanted and layout.history > 0,
-    )
+def calls_in_window(
+    model: Model, window: WindowSampler, clips: int, context: int
+) -> list[dispatch.Nesting]:
+    """The ops that one device runs, in a rollout from `context` frames."""
+    pixels = np.zeros((clips, context, *model.frames), np.uint8)
+    state = jax.eval_shape(functools.partial(_begin, model, window), pixels, 0, 0, None)
+    return dispatch.calls_in(functools.partial(advance, model), model.param_shapes(), state)
 
 
 def _with_kernels(
     config: RunConfig, clips: int, context: int, workdir: Workdir | None
-) -> tuple[ChunkGenerator, str]:
+) -> tuple[Model, WindowSampler, str]:
     """No kernel reads the cache, so `auto` does without one that spares only a few frames."""
-    generator = chunk_generator(config)
-    history, chunk, _ = generator.window.layout
-    padded = context < history and generator.network.follows_timeline
+    plain, window = build_sampler(config)
+    history, chunk, _ = window.layout
 
-    def chosen(generator: ChunkGenerator) -> tuple[ChunkGenerator, str]:
-        calls = functools.partial(generator.calls, clips, config.data.resolution, padded)
-        network, summary = kernel_choice.choose(generator.network, calls, workdir)
-        return replace(generator, network=network), summary
+    def chosen(window: WindowSampler) -> tuple[Model, WindowSampler, str]:
+        calls = functools.partial(calls_in_window, plain, window, clips, context)
+        model, summary = kernel_choice.choose(plain, config.model.kernels, calls, workdir)
+        return model, window, summary
 
-    if generator.cached and config.rollout.cache == "auto" and history * FEW_FRAMES <= chunk:
-        whole, summary = chosen(replace(generator, cached=False))
-        if any(call.shapes.get("logit_bias") is not None for call in whole.network.plan.approved):
-            return whole, summary
-    return chosen(generator)
+    if window.cached and config.rollout.cache == "auto" and history * FEW_FRAMES <= chunk:
+        model, whole, summary = chosen(replace(window, cached=False))
+        if any(call.shapes.get("logit_bias") is not None for call in model.plan.approved):
+            return model, whole, summary
+    return chosen(window)
 
 
 @functools.lru_cache(maxsize=32)
-def _remembered(config: RunConfig, clips: int, context: int) -> ChunkGenerator:
+def _remembered(config: RunConfig, clips: int, context: int) -> tuple[Model, WindowSampler]:
     """For calls from Python, which should not each wait for the network to be traced."""
-    generator, summary = _with_kernels(config, clips, context, None)
+    model, window, summary = _with_kernels(config, clips, context, None)
     logging.getLogger(__name__).info("Kernels for sampling: %s", summary)
-    return generator
+    return model, window
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _generate_on(mesh: Mesh, generator: ChunkGenerator, *inputs: Params) -> Video:
-    clips, whole = P("clips"), P()
-    in_specs = (whole, clips, clips, whole, clips, whole)
-    return jax.shard_map(generator, mesh=mesh, in_specs=in_specs, out_specs=clips, check_vma=False)(
-        *inputs
-    )
+@jax.jit(static_argnums=(0, 1))
+def _begin(
+    model: Model,
+    window: WindowSampler,
+    context: Pixels,
+    seed: Any,
+    first_clip: Any,
+    actions: ActionIds | None,
+) -> RolloutState:
+    keys = clip_keys(seed, first_clip + np.arange(len(context)))
+    return begin(model, window, model.codec.encode(context), keys, actions)
+
+
+@functools.lru_cache(maxsize=32)
+def advance_on(mesh: Mesh, model: Model, window: WindowSampler) -> tuple[Callable, Any]:
+    """`advance` to pixels, with the clips split over `mesh`; and where it keeps its state."""
+
+    def to_pixels(*inputs: Any) -> tuple[RolloutState, Pixels, Bool[Array, " batch"]]:
+        state, frames = advance(model, *inputs)
+        return state, model.codec.decode(frames), jax.numpy.isfinite(frames).all((1, 2, 3, 4))
+
+    clips: Any = P("clips")
+    whole: Any = P()
+    state = RolloutState(window, clips, Conditioning(clips, clips, whole), clips, whole)
+    inputs, outputs = (whole, state, clips), (state, clips, clips)
+    split = jax.shard_map(to_pixels, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
+    placed = jax.tree.map(functools.partial(NamedSharding, mesh), (inputs, outputs))
+    return jax.jit(split, in_shardings=placed[0], out_shardings=placed[1]), placed[0][1]
 
 
 class Sampler:
@@ -146,64 +122,50 @@ class Sampler:
         each = min(config.rollout.batch_size, -(-clips // len(devices)))
         context = config.data.context if context is None else context
         if workdir:
-            self.generator, summary = _with_kernels(config, each, context, workdir)
+            self.model, self.window, summary = _with_kernels(config, each, context, workdir)
             runtime.say(f"Kernels for sampling: {summary}")
         else:  # neither the seed nor the horizon changes the compiled loop
             lasting = replace(config, rollout=replace(config.rollout, seed=0, horizon=1))
-            self.generator = _remembered(lasting, each, context)
+            self.model, self.window = _remembered(lasting, each, context)
         self.batch_size = len(devices) * each
-        self._by_clip = NamedSharding(mesh, P("clips"))
-        params = jax.device_put(params, NamedSharding(mesh, P()))
-        self._generate = functools.partial(_generate_on, mesh, self.generator, params)
+        self._params = jax.device_put(params, NamedSharding(mesh, P()))
+        self._advance, self._placement = advance_on(mesh, self.model, self.window)
 
     def start(
         self, context: Pixels, seed: int, first_clip: int, context_actions: ActionIds | None
-    ) -> Rollout:
-        def generate(
-            history: Video, keys: Array, made: Array, actions: Actions, valid: Valid
-        ) -> Video:
-            history, keys, actions = jax.device_put((history, keys, actions), self._by_clip)
-            return self._generate(history, keys, made, actions, valid)
+    ) -> RolloutState:
+        context, actions = jax.tree.map(self._padded, (context, context_actions))
+        state = _begin(self.model, self.window, context, seed, first_clip, actions)
+        return jax.device_put(state, self._placement)
 
-        keys = clip_keys(seed, first_clip + np.arange(self.batch_size))
-        actions = None if context_actions is None else self._padded(context_actions)
-        layout, pads = self.generator.window.layout, self.generator.network.follows_timeline
-        return Rollout(generate, layout, to_signed(self._padded(context)), keys, actions, pads)
-
-    def advance(self, rollout: Rollout, actions: ActionIds | None) -> Pixels:
+    def advance(
+        self, state: RolloutState, actions: ActionIds | None
+    ) -> tuple[RolloutState, Pixels]:
         with runtime.out_of_memory_advice(MEMORY_ADVICE):
-            frames = rollout.advance(None if actions is None else self._padded(actions))
-            pixels, finite = jax.device_get(_finish(frames))
-        if not finite:
+            state, *made = self._advance(self._params, state, actions)
+            pixels, finite = jax.device_get(made)
+        if not finite.all():
             raise CctError(
                 "the rollout reached non-finite values; try rollout.precision=float32, guidance "
                 "nearer 1, or another checkpoint"
             )
-        return pixels
+        return state, pixels
 
     def chunks(
         self, context: Pixels, horizon: int, seed: int, first_clip: int, actions: ActionIds | None
     ) -> Iterator[Pixels]:
         """One batch's new frames, a window at a time. `actions` spans context and horizon."""
         clips, given = context.shape[:2]
-        chunk = self.generator.window.layout.chunk
-        if not self.generator.network.config.actions:
-            actions = None
-        elif actions is None:
-            actions = np.full((clips, given + horizon, self.generator.network.frame_skip), UNKNOWN)
-        rollout = self.start(
+        chunk = self.window.layout.chunk
+        actions = jax.tree.map(self._padded, actions) if self.model.actions else None
+        state = self.start(
             context, seed, first_clip, None if actions is None else actions[:, :given]
         )
         for made in range(0, horizon, chunk):
             # The last window is full length; its surplus frames repeat the last action.
             frames = given + np.minimum(made + np.arange(chunk), horizon - 1)
-            pixels = self.advance(rollout, None if actions is None else actions[:, frames])
+            state, pixels = self.advance(state, None if actions is None else actions[:, frames])
             yield pixels[:clips, : horizon - made]
 
-    def _padded(self, batch: np.ndarray) -> Array:
-        return jax.numpy.asarray(batch[np.minimum(np.arange(self.batch_size), len(batch) - 1)])
-
-
-@jax.jit
-def _finish(frames: Video) -> tuple[Array, Array]:
-    return to_pixels(frames), jax.numpy.isfinite(frames).all()
+    def _padded(self, batch: np.ndarray) -> np.ndarray:
+        return batch[np.minimum(np.arange(self.batch_size), len(batch) - 1)]

@@ -3,13 +3,14 @@
 import flax.linen as nn
 import jax.numpy as jnp
 from einops import rearrange
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array
 
 from cct_jax.models import ops
 from cct_jax.models.attention import Timeline, cache_of
-from cct_jax.models.config import ModelConfig
-from cct_jax.models.embeddings import action_codes, grid_positions, sinusoids
+from cct_jax.models.backbone import BuiltIn
+from cct_jax.models.embeddings import grid_positions, sinusoids
 from cct_jax.models.ops import Stream, Vectors
+from cct_jax.specs import Conditioning, Levels, Video
 
 LEVEL_FEATURES = 256
 XAVIER = nn.initializers.xavier_uniform()
@@ -62,18 +63,11 @@ class Mlp(nn.Module):
         return ops.through_sublayer(stream, layer, vectors)
 
 
-class DiT(nn.Module):
-    config: ModelConfig
-    follows_timeline = True
-
+class DiT(BuiltIn):
     @nn.compact
     def __call__(
-        self,
-        x: Float[Array, "batch time height width 3"],
-        levels: Int[Array, "batch time"],
-        actions: Int[Array, "batch time skip"] | None,
-        timeline: Timeline,
-    ) -> Float[Array, "batch time height width 3"]:
+        self, x: Video, levels: Levels, conditioning: Conditioning, timeline: Timeline
+    ) -> Video:
         sizes = self.config.dit
         width, patch = sizes.width, sizes.patch
         rows, columns = x.shape[2] // patch, x.shape[3] // patch
@@ -81,8 +75,8 @@ class DiT(nn.Module):
         embedding = sinusoids(levels, LEVEL_FEATURES).astype(x.dtype)
         embedding = dense(embedding, 4 * width, "level1", SMALL)
         embedding = dense(nn.silu(embedding), width, "level2", SMALL)
-        if actions is not None:
-            embedding += dense(action_codes(actions).astype(x.dtype), width, "actions")
+        if (actions := conditioning.action_vector) is not None:
+            embedding += dense(actions.astype(x.dtype), width, "actions")
         # One matmul gives every layer its shift, scale and gate, and the head its shift and scale.
         count = 9 * sizes.depth + 2
         modulation = dense(nn.silu(embedding), count * width, "modulation", ZEROS)

@@ -1,11 +1,8 @@
-"""Sinusoids for noise levels and for positions in space and time, and action codes."""
+"""Sinusoids for noise levels and for positions in space and time."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
-
-NUM_ACTIONS = 4
+from jaxtyping import Array, Float
 
 
 def frequencies(features: int) -> Float[np.ndarray, " half"]:
@@ -35,8 +32,3 @@ def rotate(
     first, second = jnp.split(x, 2, axis=-1)
     rotated = [first * cos - second * sin, second * cos + first * sin]
     return jnp.concatenate(rotated, axis=-1).astype(x.dtype)
-
-
-def action_codes(actions: Int[Array, "batch time skip"]) -> Float[Array, "batch time codes"]:
-    """One-hot codes side by side. An unknown or dropped action, -1, is all zeros."""
-    return jax.nn.one_hot(actions, NUM_ACTIONS).reshape(*actions.shape[:2], -1)

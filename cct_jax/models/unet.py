@@ -1,13 +1,15 @@
 """Diffusion Forcing's video U-Net: convolutions within frames, attention across them."""
 
 import flax.linen as nn
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from cct_jax.models.attention import Timeline
+from cct_jax.models.backbone import BuiltIn
 from cct_jax.models.config import ModelConfig
 from cct_jax.models.convolution import Features, join, upsample_and_convolve
-from cct_jax.models.embeddings import action_codes, sinusoids
+from cct_jax.models.embeddings import sinusoids
 from cct_jax.models.unet_blocks import AttentionBlock, ResidualBlock, Weights, conv, dense
+from cct_jax.specs import Conditioning, Levels, Video
 
 
 class Stage(nn.Module):
@@ -31,26 +33,19 @@ class Stage(nn.Module):
         return AttentionBlock(self.config, "temporal", name="time")(h, timeline)
 
 
-class UNet(nn.Module):
-    config: ModelConfig
-    follows_timeline = True
-
+class UNet(BuiltIn):
     @nn.compact
     def __call__(
-        self,
-        x: Float[Array, "batch time height width 3"],
-        levels: Int[Array, "batch time"],
-        actions: Int[Array, "batch time skip"] | None,
-        timeline: Timeline,
-    ) -> Float[Array, "batch time height width 3"]:
+        self, x: Video, levels: Levels, conditioning: Conditioning, timeline: Timeline
+    ) -> Video:
         config, width = self.config, self.config.unet.width
         widths = [width, *(width * multiplier for multiplier in config.unet.multipliers)]
         depth = len(widths) - 1
 
         embedding = dense(sinusoids(levels, width).astype(x.dtype), 4 * width, "level1")
         embedding = dense(nn.silu(embedding), 4 * width, "level2")
-        if actions is not None:
-            embedding += dense(action_codes(actions).astype(x.dtype), 4 * width, "actions")
+        if (actions := conditioning.action_vector) is not None:
+            embedding += dense(actions.astype(x.dtype), 4 * width, "actions")
 
         h = conv(x, width, "stem", size=7)
         if config.unet.stem_attention:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import jax
 
 from cct_jax import runtime
+from cct_jax._support import part_names
 from cct_jax._support.errors import require
+from cct_jax.assembly import build_model, check_parts
 from cct_jax.config import RunConfig
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
@@ -44,6 +46,10 @@ def check_and_open(
         start.require_devices_fit(config)
         if config.train.init_from and not steps:
             start.require_source_fits(config)
+    if trains or "rollout" in modes:
+        check_parts(config, training=trains)
+    if "probe" in modes:  # It is how an author finds the leak that breaks a claim.
+        build_model(config)
     if modes == {"report"}:
         workdir.saved_values()
     if "rollout" in modes:
@@ -69,6 +75,10 @@ def check_and_open(
     if held_out_rollout:
         frames = config.data.context + config.rollout.horizon
         windows.require_held_out(unseen.dataset, config.data, config.rollout.num_clips, frames)
+    if trains and config.model.norm == "frame" and part_names.is_outside(config.model.backbone):
+        runtime.say(
+            "warning: model.norm=frame is the U-Net's setting, and leaves this backbone as it is"
+        )
     if trains and config.model.actions and not dataset.has_actions:
         runtime.say("warning: this data has no actions, so the model will learn to follow none")
     if trains and "evaluate" in modes and runtime.is_lead():

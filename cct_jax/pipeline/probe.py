@@ -3,22 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 from tqdm import trange
 
 from cct_jax import runtime
 from cct_jax._support import files, settings
+from cct_jax.assembly import build_model
 from cct_jax.config import RunConfig, as_flat
+from cct_jax.core.model import Model
 from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
-from cct_jax.diffusion.schedule import Schedule
-from cct_jax.inference.run import Run, plain_network
-from cct_jax.models.network import Network, Params
+from cct_jax.inference.run import Run
 from cct_jax.probes import context
 from cct_jax.probes.influence import influence_matrix, leak_summary, level_influence_matrix
 from cct_jax.probes.layers import leaking_layers
+from cct_jax.specs import Params
 from cct_jax.workdir import NETWORK_KEYS, Workdir, keys, records
 from cct_jax.workdir.lineage import NO_DATASET, Unseen
 
@@ -59,11 +59,12 @@ def write_probe(
     }
     from cct_jax.report.draw import figures  # Matplotlib is slow to import
 
-    network = plain_network(config)
-    denoise = Partial(network.denoise, run.params if run else random_params(network, config.seed))
+    model = build_model(config)
+    params = run.params if run else model.random_params(config.seed)
     with runtime.out_of_memory_advice("lower probe.chunk or rollout.batch_size"):
-        record |= {"name": path.parent.name, **measure_leak(denoise, config)}
-        record["context_test"] = _context_test(denoise, config, unseen.dataset) if unseen else None
+        record |= {"name": path.parent.name, **measure_leak(model, params, config)}
+        test = _context_test(model, params, config, unseen.dataset) if unseen else None
+        record["context_test"] = test
     matrices = {
         f"through the {key}": np.array(record[key]["matrix"]) for key in ("frames", "levels")
     }
@@ -72,21 +73,11 @@ def write_probe(
     return path
 
 
-def random_params(network: Network, seed: int) -> Params:
-    """Initial weights with no zero tensor left, since AdaLN-Zero would pass any leak test."""
-    rng = np.random.default_rng(seed)
-
-    def wake(leaf: np.ndarray) -> np.ndarray:
-        scale = len(leaf) ** -0.5 if leaf.ndim > 1 else 0.1
-        return leaf if leaf.any() else scale * rng.standard_normal(leaf.shape, np.float32)
-
-    return jax.tree.map(wake, jax.device_get(jax.jit(network.init)(jax.random.key(seed))))
-
-
-def measure_leak(denoise: Partial, config: RunConfig) -> dict[str, Any]:
+def measure_leak(model: Model, params: Params, config: RunConfig) -> dict[str, Any]:
     """Probes one window of standard normal frames at uniformly random levels."""
-    data, top, rng = config.data, config.diffusion.levels, np.random.default_rng(config.seed)
-    x = rng.standard_normal((1, data.window, data.resolution, data.resolution, 3), np.float32)
+    top, rng = model.process.levels, np.random.default_rng(config.seed)
+    x = rng.standard_normal(model.window_shapes(1, config.data.window)[0].shape, np.float32)
+    denoise = Partial(model.denoise, params)
     inputs: tuple[Any, Any, Any] = (denoise, x, rng.integers(top, size=x.shape[:2], dtype=np.int32))
     matrices = {
         "frames": influence_matrix(*inputs, config.probe.method, config.seed, config.probe.chunk),
@@ -118,12 +109,14 @@ def summary(record: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _context_test(denoise: Partial, config: RunConfig, dataset: Dataset) -> dict[str, Any] | None:
-    data, schedule = config.data, Schedule(config.diffusion)
+def _context_test(
+    model: Model, params: Params, config: RunConfig, dataset: Dataset
+) -> dict[str, Any] | None:
+    data = config.data
     count = min(config.rollout.num_clips, windows.count_held_out(dataset, data, data.window))
     if count < 2 or data.window < 2:
         return None
-    level = round(config.probe.target_level * (schedule.levels - 1))
+    level = round(config.probe.target_level * (model.process.levels - 1))
     size, losses = min(config.rollout.batch_size, count), []
     for first in trange(0, count, size, desc="context test", delay=5, mininterval=1):
         own = (first + np.arange(size)) % count
@@ -133,7 +126,7 @@ def _context_test(denoise: Partial, config: RunConfig, dataset: Dataset) -> dict
         )
         losses.append(
             context.context_losses(
-                denoise, schedule, level, clips.video, others.video, clips.actions, own
+                model, params, level, clips.video, others.video, clips.actions, own
             )
         )
     return context.summarise(np.concatenate(losses, axis=-1)[..., :count], data.window, level)

@@ -62,6 +62,7 @@ class Recorder:
         while len(self._in_flight) > leave:
             step, outcome, held_out_loss = self._in_flight.popleft()
             values = {"loss": float(outcome.loss), "grad_norm": float(outcome.grad_norm)}
+            values |= {name: float(value) for name, value in outcome.extras.items()}
             skipped_in_a_row = int(outcome.skipped_in_a_row)
             if held_out_loss is not None:
                 values["held_out_loss"] = float(held_out_loss)

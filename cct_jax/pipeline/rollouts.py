@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -15,8 +16,9 @@ from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
 from cct_jax.inference import run_inputs
 from cct_jax.inference.run import Run
-from cct_jax.inference.sampling import ActionIds, ChunkGenerator, Pixels, Sampler, chunk_generator
+from cct_jax.inference.sampling import Sampler
 from cct_jax.report.draw.animation import CLIPS_SHOWN, write_preview
+from cct_jax.specs import ActionIds, Pixels
 from cct_jax.workdir import NETWORK_KEYS, Workdir, keys, records
 from cct_jax.workdir.formats import Record
 from cct_jax.workdir.lineage import NO_DATASET, Unseen
@@ -58,7 +60,7 @@ def write_rollouts(run: Run, workdir: Workdir, unseen: Unseen | None) -> Path:
         return held_out_clips(config, unseen.dataset, rows) if unseen else (footage, None)
 
     sampler = Sampler(config, run.params, -(-count // jax.process_count()), workdir=workdir)
-    record = _describe(run, sampler.generator, count) | facts
+    record = _describe(run, sampler, count) | facts
     key = _key(config, record)
     solver = part_names.title(rollout.solver)
     name = f"step{run.step}-{rollout.protocol}-{solver}{rollout.steps}-{files.digest(key)}"
@@ -126,28 +128,28 @@ def _roll_out_share(
             records.write(folder / f"batch-{rows[0]}-{rows[-1]}.json", {}, files_of(rows))
 
 
-def _describe(run: Run, generator: ChunkGenerator, count: int) -> Record:
+def _describe(run: Run, sampler: Sampler, count: int) -> Record:
     """Its "settings" have each "auto" as it was resolved, and its "config" is as it was given."""
-    config, horizon = run.config, run.config.rollout.horizon
+    config, horizon, window = run.config, run.config.rollout.horizon, sampler.window
     chosen = settings.as_dict(config.rollout) | {
         "num_clips": count,
-        "precision": generator.network.precision,
-        "cache": "on" if generator.cached else "off",
+        "precision": sampler.model.precision,
+        "cache": "on" if window.cached else "off",
     }
     for name in ("batch_size", "checkpoint", "weights"):
         del chosen[name]
-    calls = generator.window.network_calls(horizon)
-    plain = chunk_generator(settings.replace(config, {"rollout.refine_passes": 0})).window
+    calls = window.network_calls(sampler.model.process, horizon)
+    plain = replace(window, config=replace(window.config, refine_passes=0))
     return {
         "step": run.step,
         "weights": run.weights,
         "checksum": run.checksum,
         "data": {key: getattr(config.data, key) for key in CLIP_SETTINGS},
         "data_path": config.data.path,
-        "fused_kernels": bool(generator.network.plan.approved),
+        "fused_kernels": bool(sampler.model.plan.approved),
         "settings": chosen,
         "network_calls": calls,
-        "refinement_calls": calls - plain.network_calls(horizon),
+        "refinement_calls": calls - plain.network_calls(sampler.model.process, horizon),
         "config": as_flat(config),
     }
 

@@ -9,11 +9,12 @@ import jax
 
 from cct_jax import runtime
 from cct_jax._support.errors import InputError, require
+from cct_jax.assembly import build_model, build_stepper
 from cct_jax.config import RunConfig
 from cct_jax.data.datasets import Dataset
 from cct_jax.inference import kernel_choice
 from cct_jax.training.state import fresh_items
-from cct_jax.training.step import INIT, Stepper, make_stepper, stream_key
+from cct_jax.training.step import INIT, Stepper, stream_key
 from cct_jax.workdir import NETWORK_KEYS, Workdir, checkpoints, lineage
 from cct_jax.workdir.lineage import Lineage
 from cct_jax.workdir.records import DamagedError
@@ -62,12 +63,12 @@ def require_same_origin(config: RunConfig, workdir: Workdir) -> None:
 
 
 def stepper_with_kernels(config: RunConfig, workdir: Workdir | None = None) -> Stepper:
-    stepper, data = make_stepper(config), config.data
+    stepper = build_stepper(config)
     clips = config.train.batch_size // (jax.device_count() * config.train.accumulation)
-    calls = functools.partial(stepper.network.calls, clips, data.window, data.resolution)
-    network, summary = kernel_choice.choose(stepper.network, calls, workdir)
+    calls = functools.partial(stepper.model.calls, clips, config.data.window)
+    model, summary = kernel_choice.choose(stepper.model, config.model.kernels, calls, workdir)
     runtime.say(f"Kernels for training: {summary}")
-    return replace(stepper, network=network)
+    return replace(stepper, model=model)
 
 
 def starting_point(
@@ -87,7 +88,7 @@ def starting_point(
         except DamagedError as error:
             raise lineage.damaged_source(config, error) from error
     else:
-        init = jax.jit(make_stepper(config).network.init)
+        init = jax.jit(build_model(config).init)
         params, before = jax.device_get(init(stream_key(config.seed, INIT))), Lineage(workdir.seen)
     return fresh_items(params, config.train), before.trained_on(dataset)
 

@@ -6,14 +6,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, ArrayLike, Float, Int
 
-from cct_jax.diffusion.schedule import CLEAN, Schedule, to_signed
+from cct_jax.core.model import Model
+from cct_jax.diffusion.process import CLEAN
 from cct_jax.metrics import statistics
+from cct_jax.specs import ActionIds, Conditioning, Params, Pixels, Video
 
 CONDITIONS = ("true", "shuffled", "other_clip")
-Clips = UInt8[np.ndarray, "batch window height width 3"]
 Losses = Float[np.ndarray, "conditions lengths clips"]
 
 
@@ -23,30 +23,34 @@ def context_lengths(window: int) -> list[int]:
 
 
 def context_losses(
-    denoise: Partial,
-    schedule: Schedule,
+    model: Model,
+    params: Params,
     level: int,
-    clips: Clips,
-    other_clips: Clips,
-    actions: Int[np.ndarray, "batch window skip"],
+    clips: Pixels,
+    other_clips: Pixels,
+    actions: ActionIds,
     indices: Iterable[int],
 ) -> Losses:
-    """The loss on each clip's last frame. `denoise(x, levels, actions, valid)` predicts v.
+    """The loss on each clip's last frame.
 
     A clip's noise and shuffles come from its index, and are the same under every condition.
     """
-    window = clips.shape[1]
+    window, target = clips.shape[1], clips[:, -1:]
+    conditioning = model.condition(actions, *clips.shape[:2])
     rngs = [np.random.default_rng(index) for index in indices]
-    noise = np.stack([rng.standard_normal((1, *clips.shape[2:]), np.float32) for rng in rngs])
+    shape = jax.eval_shape(model.codec.encode, target).shape[1:]
+    noise = np.stack([rng.standard_normal(shape, np.float32) for rng in rngs])
     losses = []
     for length in context_lengths(window):
         first = window - 1 - length
         orders = [[*range(first), *(first + _reordered(rng, length))] for rng in rngs]
         shuffled = np.stack([clip[order] for clip, order in zip(clips, orders, strict=True)])
-        valid = np.arange(window) >= first
+        # Masking the frames before `first` compiles once, but only some backbones honour a mask.
+        cut, valid = (0, np.arange(window) >= first) if model.takes_padding else (first, None)
+        shown = conditioning.frames(cut)._replace(valid=valid)
         losses.append(
             [
-                _loss(schedule, denoise, context, clips[:, -1:], noise, level, actions, valid)
+                _loss(model, params, context[:, cut:], target, noise, level, shown)
                 for context in (clips[:, :-1], shuffled, other_clips[:, :-1])
             ]
         )
@@ -80,17 +84,17 @@ def _reordered(rng: np.random.Generator, length: int) -> Int[np.ndarray, " lengt
 
 @jax.jit(static_argnums=0)
 def _loss(
-    schedule: Schedule,
-    denoise: Partial,
-    context: Array,
-    target: Array,
-    noise: Array,
-    level: Int[Array, ""],
-    actions: Array,
-    valid: Bool[Array, " window"],
+    model: Model,
+    params: Params,
+    context: Pixels,
+    target: Pixels,
+    noise: Video,
+    level: Int[ArrayLike, ""],
+    conditioning: Conditioning,
 ) -> Float[Array, " batch"]:
-    target, levels = to_signed(target), jnp.full((len(target), 1), level)
-    shown, shown_levels = schedule.stabilize(to_signed(context), jnp.full(context.shape[:2], CLEAN))
-    x = jnp.concatenate([shown, schedule.add_noise(target, levels, noise)], axis=1)
-    v = denoise(x, jnp.concatenate([shown_levels, levels], axis=1), actions, valid)[:, -1:]
-    return jnp.square(v - schedule.velocity(target, levels, noise)).mean((1, 2, 3, 4))
+    process, before, x0 = model.process, model.codec.encode(context), model.codec.encode(target)
+    levels = jnp.full((len(x0), 1), level)
+    shown, shown_levels = process.stabilize(before, jnp.full(before.shape[:2], CLEAN))
+    x = jnp.concatenate([shown, process.add_noise(x0, levels, noise)], axis=1)
+    v = model.denoise(params, x, jnp.concatenate([shown_levels, levels], axis=1), conditioning)
+    return jnp.square(v[:, -1:] - process.target(x0, levels, noise)).mean((1, 2, 3, 4))

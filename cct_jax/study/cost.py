@@ -7,13 +7,11 @@ from datetime import timedelta
 from typing import Any
 
 import jax
-import numpy as np
 
 from cct_jax._support.text_table import plain_table
+from cct_jax.assembly import build_model, build_sampler
 from cct_jax.config import RunConfig
-from cct_jax.inference.sampling import chunk_generator
-from cct_jax.models.config import ModelConfig
-from cct_jax.models.network import Network
+from cct_jax.core.model import Model
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.tasks import Task
 
@@ -22,13 +20,11 @@ PASSES_PER_TRAINING_STEP = 3  # the backward pass costs two forward ones
 
 
 @functools.cache
-def model_size(model: ModelConfig, window: int, resolution: int) -> tuple[int, float]:
+def model_size(model: Model, window: int) -> tuple[int, float]:
     """The parameter count, and the floating-point operations of a forward pass on one window."""
-    network = Network(model)
-    x = jax.ShapeDtypeStruct((1, window, resolution, resolution, 3), np.float32)
     with jax.default_device(jax.devices("cpu")[0]):  # only this backend counts without compiling
-        params = jax.eval_shape(network.init, jax.random.key(0))
-        lowered = jax.jit(network.denoise).lower(params, x, np.zeros(x.shape[:2], np.int32))
+        params = model.param_shapes()
+        lowered = jax.jit(model.denoise).lower(params, *model.window_shapes(1, window))
     analysis: Any = lowered.cost_analysis()
     return sum(leaf.size for leaf in jax.tree.leaves(params)), analysis["flops"]
 
@@ -62,18 +58,18 @@ def describe_plan(tasks: Sequence[Task], study: StudyConfig) -> str:
 def _cost(config: RunConfig, trained: int) -> tuple[float, float]:
     """Bytes and operations, for a run that has reached step `trained`."""
     data, train, rollout = config.data, config.train, config.rollout
-    parameters, per_window = model_size(config.model, data.window, data.resolution)
+    model, (_, window) = build_model(config), build_sampler(config)
+    parameters, per_window = model_size(model, data.window)
     copies = 4 if train.ema_decay else 3  # the weights, Adam's two moments and the EMA
 
     def checkpoints(steps: int) -> int:
         return min(train.keep_checkpoints, math.ceil(steps / train.checkpoint_every))
 
     size = 4 * parameters * copies * max(0, checkpoints(train.steps) - checkpoints(trained))
-    size += 2 * rollout.num_clips * (data.context + rollout.horizon) * data.resolution**2 * 3
+    size += 2 * rollout.num_clips * (data.context + rollout.horizon) * math.prod(model.frames)
 
-    generator = chunk_generator(config)
-    share = generator.window.layout.chunk / data.window if generator.cached else 1
-    windows = share * rollout.num_clips * generator.window.network_calls(rollout.horizon)
+    share = window.layout.chunk / data.window if window.cached else 1
+    windows = share * rollout.num_clips * window.network_calls(model.process, rollout.horizon)
     windows += PASSES_PER_TRAINING_STEP * train.batch_size * max(0, train.steps - trained)
     return size, windows * per_window
 

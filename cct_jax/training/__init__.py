@@ -1,1 +1,1 @@
-"""The train step, the loop around it, and checkpoints."""
+"""The objective, the train step and its state, as pure functions."""

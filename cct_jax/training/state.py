@@ -1,5 +1,6 @@
 """Everything that a train step changes, and its plain form for checkpoints."""
 
+import functools
 from typing import Any
 
 import flax.struct
@@ -10,7 +11,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int
 
-from cct_jax.models.network import Params
+from cct_jax.specs import Params
 from cct_jax.training.config import TrainConfig
 
 _ADAM_FIELDS = ("mu", "nu")
@@ -60,9 +61,15 @@ def fresh_items(params: Params, config: TrainConfig) -> dict[str, Any]:
     )
 
 
+def _of_optax(path: tuple, value: Any) -> bool:
+    """A backbone may have a parameter that is named `mu` or `count` too."""
+    return not any(isinstance(key, jax.tree_util.DictKey) for key in path)
+
+
 def to_items(state: TrainState) -> dict[str, Any]:
     """Host copies under names of our own, which do not move when optax changes its classes."""
-    moments = {name: optax.tree_utils.tree_get(state.optimizer, name) for name in _ADAM_FIELDS}
+    find = functools.partial(optax.tree_utils.tree_get, state.optimizer, filtering=_of_optax)
+    moments = {name: find(name) for name in _ADAM_FIELDS}
     counters = {name: getattr(state, name) for name in _COUNTERS}
     items = {"params": state.params, "ema": state.ema, "optimizer": moments | counters}
     # A real copy: on a CPU, device_get gives a view of memory that the next step reuses.
@@ -73,6 +80,7 @@ def from_items(items: dict[str, Any], config: TrainConfig) -> TrainState:
     saved = items["optimizer"]
     optimizer = optax.tree_utils.tree_set(
         jax.eval_shape(make_optimizer(config).init, items["params"]),
+        _of_optax,
         count=saved["step"] - saved["skipped"],
         **{name: saved[name] for name in _ADAM_FIELDS},
     )

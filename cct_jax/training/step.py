@@ -1,7 +1,7 @@
 """The train step and the held-out loss, each one `jax.pmap` over all devices."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,12 +9,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from cct_jax.config import RunConfig
-from cct_jax.diffusion.objective import Objective
-from cct_jax.diffusion.schedule import Schedule, to_signed
-from cct_jax.models.dispatch import Plan
-from cct_jax.models.network import Network, Params
+from cct_jax.core.model import Model
+from cct_jax.specs import Params
 from cct_jax.training.config import TrainConfig
+from cct_jax.training.objective import Objective, Scalar, Scheme, TrainBatch
 from cct_jax.training.state import TrainState, global_norm, make_optimizer
 
 AXIS = "devices"
@@ -25,7 +23,7 @@ INIT, TRAIN, HELD_OUT = range(3)  # the independent random streams of a seed
 class Shard(NamedTuple):
     """One device's clips, in the parts that gradient accumulation runs one after another."""
 
-    video: UInt8[Array, "parts clips time height width 3"]
+    video: UInt8[Array, "parts clips time height width channels"]
     actions: Int[Array, "parts clips time skip"]
     rows: Int[Array, "parts clips"]  # places in the global batch, which choose the noise
 
@@ -35,6 +33,7 @@ class Outcome(NamedTuple):
     grad_norm: Float[Array, ""]
     skipped_in_a_row: Int[Array, ""]
     stop: Bool[Array, ""]  # whether any process was asked to stop
+    extras: dict[str, Scalar]  # what the objective gives to log
 
 
 def stream_key(seed: int | Array, stream: int) -> Array:
@@ -42,34 +41,37 @@ def stream_key(seed: int | Array, stream: int) -> Array:
 
 
 def drop_actions(
-    key: Array, actions: Int[Array, "time skip"], rate: float
-) -> Int[Array, "time skip"]:
+    key: Array, known: Bool[Array, "time skip"], rate: float
+) -> Bool[Array, "time skip"]:
     """Hides all of a clip's actions at `rate`, for guidance, and as often only its first ones.
 
     The second case is a rollout from footage whose own actions nobody recorded.
     """
     draw, share = jax.random.uniform(key, (2,))
-    hidden = len(actions) * jnp.where(draw < rate, 1, jnp.where(draw < 2 * rate, share, 0))
-    return jnp.where(jnp.arange(len(actions))[:, None] < hidden, -1, actions)
+    hidden = len(known) * jnp.where(draw < rate, 1, jnp.where(draw < 2 * rate, share, 0))
+    return known & (jnp.arange(len(known))[:, None] >= hidden)
 
 
 @dataclass(frozen=True)
 class Stepper:
-    network: Network
+    model: Model
     objective: Objective
+    scheme: Scheme  # its two flags are given at each call
     config: TrainConfig
 
     def loss(
         self, params: Params, part: Shard, key: Array, flags: tuple[bool, bool], dropout: float
-    ) -> Float[Array, ""]:
-        def draw(row: Array, actions: Array) -> tuple[Array, Array, Array]:
-            noise_key, dropout_key = jax.random.split(jax.random.fold_in(key, row))
-            levels, noise = self.objective.draw(noise_key, part.video.shape[1:])
-            return levels, noise, drop_actions(dropout_key, actions, dropout)
-
-        levels, noise, actions = jax.vmap(draw)(part.rows, part.actions)
-        denoise = functools.partial(self.network.denoise, params, actions=actions)
-        return self.objective.loss(denoise, to_signed(part.video), levels, noise, *flags)
+    ) -> tuple[Scalar, dict[str, Scalar]]:
+        split = jax.vmap(lambda row: jax.random.split(jax.random.fold_in(key, row)), out_axes=1)
+        clip_keys, dropout_keys = split(part.rows)
+        conditioning = self.model.condition(part.actions, *part.video.shape[:2])
+        if conditioning.known is not None:
+            drop = jax.vmap(functools.partial(drop_actions, rate=dropout))
+            conditioning = conditioning._replace(known=drop(dropout_keys, conditioning.known))
+        scheme = self.scheme.with_flags(*flags)
+        batch = TrainBatch(self.model.codec.encode(part.video), conditioning, scheme)
+        found = self.objective.loss(self.model, params, batch, clip_keys)
+        return jax.tree.map(lambda value: jnp.asarray(value, jnp.float32), found)
 
     def train(
         self,
@@ -85,24 +87,25 @@ class Stepper:
 
         scale = state.loss_scale if self.config.precision == "fp16" else 1.0  # XLA drops a 1
 
-        def scaled_loss(params: Params, part: Shard) -> Array:
-            return scale * self.loss(params, part, key, flags, self.config.action_dropout)
+        def scaled_loss(params: Params, part: Shard) -> tuple[Scalar, dict[str, Scalar]]:
+            loss, extras = self.loss(params, part, key, flags, self.config.action_dropout)
+            return scale * loss, extras
 
-        scaled = _mean_over_parts(
-            lambda part: jax.value_and_grad(scaled_loss)(state.params, part), shard
+        (loss, extras), grads = _mean_over_parts(
+            lambda part: jax.value_and_grad(scaled_loss, has_aux=True)(state.params, part), shard
         )
-        loss, grads = jax.tree.map(lambda value: value / scale, scaled)
+        loss, grads = jax.tree.map(lambda value: value / scale, (loss, grads))
         grad_norm = global_norm(grads)
         state = self._update(state, grads, jnp.isfinite(loss) & jnp.isfinite(grad_norm))
         stop = jax.lax.pmax(stop.astype(jnp.int32), AXIS) > 0
-        return state, Outcome(loss, grad_norm, state.skipped_in_a_row, stop)
+        return state, Outcome(loss, grad_norm, state.skipped_in_a_row, stop, extras)
 
     def held_out(
         self, params: Params, shard: Shard, clean_prefix: bool, mask_prefix_loss: bool
     ) -> Float[Array, ""]:
         """The run's own loss, at the same levels and noise for every step and seed."""
         key, flags = stream_key(0, HELD_OUT), (clean_prefix, mask_prefix_loss)
-        return _mean_over_parts(lambda part: self.loss(params, part, key, flags, dropout=0), shard)
+        return _mean_over_parts(lambda part: self.loss(params, part, key, flags, 0.0)[0], shard)
 
     def _update(self, state: TrainState, grads: Params, finite: Bool[Array, ""]) -> TrainState:
         updates, optimizer = make_optimizer(self.config).update(
@@ -149,17 +152,6 @@ def _mean_over_parts(function: Any, shard: Shard) -> Any:
 def _mean_over_devices(tree: Any) -> Any:
     """On one device, XLA would still copy every gradient."""
     return tree if jax.lax.axis_size(AXIS) == 1 else jax.lax.pmean(tree, AXIS)
-
-
-def make_stepper(config: RunConfig) -> Stepper:
-    data = config.data
-    return Stepper(
-        Network(config.model, config.train.precision, data.frame_skip, plan=Plan(gradients=True)),
-        Objective(
-            Schedule(config.diffusion), data.context, config.scheme.weighting, data.frame_skip
-        ),
-        replace(config.train, steps=0),  # runs of any length share one compiled step
-    )
 
 
 @functools.lru_cache(maxsize=8)

@@ -46,7 +46,7 @@ def judge(card, monkeypatch):
 
 
 def approved(config=CONFIG, workdir=None):
-    plan = stepper_with_kernels(config, workdir and Workdir(workdir)).network.plan
+    plan = stepper_with_kernels(config, workdir and Workdir(workdir)).model.plan
     return {call.name for call in plan.approved}
 
 
@@ -157,9 +157,9 @@ def test_sampling_gives_up_a_short_cache_for_a_fused_window(
 ):
     judge.verdicts = refused
     config = smoke(train__precision="bf16", data__window=16, **changes)
-    generator = sampling.Sampler(config, {}, 2, workdir=Workdir(tmp_path)).generator
-    chosen = generator.network.plan.approved
-    assert (generator.cached, {call.name for call in chosen}) == (cached, fused)
+    sampler = sampling.Sampler(config, {}, 2, workdir=Workdir(tmp_path))
+    chosen = sampler.model.plan.approved
+    assert (sampler.window.cached, {call.name for call in chosen}) == (cached, fused)
     assert any(call.shapes.get("logit_bias") is not None for call in chosen) != cached
 
 

@@ -68,6 +68,6 @@ def test_a_pallas_kernel_that_is_wrong_or_hangs_is_turned_down(monkeypatch, tmp_
         monkeypatch.setattr(ops, op, faulty(getattr(ops, op).__wrapped__))
     sizes = {"width": 64, "heads": 4, "patch": 1, "depth": 1}  # heads that `attend` does not fit
     config = smoke(train__precision="bf16", train__batch_size=2, model__dit=sizes)
-    assert not stepper_with_kernels(config).network.plan.approved
+    assert not stepper_with_kernels(config).model.plan.approved
     line = capsys.readouterr().out
     assert "not mlp (1 shape): wrong" in line and "not joint (1 shape): hung" in line

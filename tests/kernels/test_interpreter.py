@@ -11,8 +11,7 @@ from cct_jax.models import trial
 from cct_jax.models.attention import timeline
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
 from cct_jax.models.dispatch import Plan, calls_in
-from cct_jax.models.network import Network
-from tests.helpers import random_window
+from tests.helpers import model_of, random_window
 from tests.kernels import helpers as calls
 from tools.benchmarks.traffic import with_all_that_fits
 
@@ -70,27 +69,28 @@ IN_THE_UNET = {"group_norm_silu", "attention_block", "linear_block"}
 def test_a_whole_model_is_as_close_to_float32_as_xla(config, gradients, fused):
     """With actions, padding and a recency bias."""
     rng, (x, levels) = np.random.default_rng(0), random_window(1, 8, 8)
-    inputs = (x, levels, levels[..., None] % 5 - 1, jnp.arange(8) > 1)
-    plain = Network(config, "bf16", recency_bias=0.2, plan=Plan(gradients))
+    plain = model_of(config, 8, precision="bf16", recency_bias=0.2, plan=Plan(gradients))
+    conditioning = plain.condition(levels[..., None] % 5 - 1, 1, 8)
+    inputs = (x, levels, conditioning._replace(valid=jnp.arange(8) > 1))
 
     def draw(leaf):
         spread = 0.5 if leaf.ndim == 1 else np.prod(leaf.shape[:-1]) ** -0.5
         return np.float32(spread) * rng.standard_normal(leaf.shape, np.float32)
 
-    params = jax.tree.map(draw, jax.eval_shape(plain.init, jax.random.key(0)))
+    params = jax.tree.map(draw, plain.param_shapes())
 
-    def results(network):
+    def results(model):
         def run(params):
             if not gradients:
-                return [network.denoise(params, *inputs)]
-            out, pull_back = jax.vjp(lambda params: network.denoise(params, *inputs), params)
+                return [model.denoise(params, *inputs)]
+            out, pull_back = jax.vjp(lambda params: model.denoise(params, *inputs), params)
             return [out, ravel_pytree(pull_back(x))[0]]
 
         return jax.jit(run)(params)
 
-    network = with_all_that_fits(plain, calls_in(plain.denoise, params, *inputs), INTERPRETER)
-    assert {call.name for call in network.plan.approved} == fused
-    exact = results(Network(config, recency_bias=0.2))
-    for ours, xla, truth in zip(results(network), results(plain), exact, strict=True):
+    model = with_all_that_fits(plain, calls_in(plain.denoise, params, *inputs), INTERPRETER)
+    assert {call.name for call in model.plan.approved} == fused
+    exact = results(model_of(config, 8, recency_bias=0.2))
+    for ours, xla, truth in zip(results(model), results(plain), exact, strict=True):
         assert 0 < trial.distance(ours, truth) <= BOUND * trial.distance(xla, truth)
         assert (ours != xla).any()

@@ -1,7 +1,6 @@
 """Which calls the kernels fit, and that those lower for CUDA inside a run's own programs."""
 
 import dataclasses
-import functools
 import re
 
 import jax
@@ -11,11 +10,13 @@ import pytest
 from jax.sharding import Mesh
 
 from cct_jax._support import settings
+from cct_jax.assembly import build_sampler, build_stepper
 from cct_jax.config import RunConfig
+from cct_jax.core.rollout import begin
 from cct_jax.inference import sampling
 from cct_jax.models import trial
 from cct_jax.training.state import fresh_items, from_items
-from cct_jax.training.step import Shard, make_stepper, parallel_steps
+from cct_jax.training.step import Shard, parallel_steps
 from tests.kernels import helpers as calls
 from tools.benchmarks.steps import random_weights
 from tools.benchmarks.traffic import H100, with_all_that_fits
@@ -75,18 +76,17 @@ def test_each_kernel_lowers(name):
 )
 def test_kernels_lower_in_the_train_step_and_the_sampler(backbone, in_training, in_sampling):
     config = settings.replace(RunConfig(), SMALL | {"model.backbone": backbone})
-    stepper, params = make_stepper(config), random_weights(config)
-    network = with_all_that_fits(stepper.network, stepper.network.calls(1, 8, 8), H100)
-    step = parallel_steps(dataclasses.replace(stepper, network=network))[0]
+    stepper, params = build_stepper(config), random_weights(config)
+    model = with_all_that_fits(stepper.model, stepper.model.calls(1, 8), H100)
+    step = parallel_steps(dataclasses.replace(stepper, model=model))[0]
     rows = np.arange(2).reshape(2, 1, 1)
     shard = Shard(np.zeros((2, 1, 1, 8, 8, 8, 3), np.uint8), np.zeros((2, 1, 1, 8, 2), int), rows)
     state = from_items(fresh_items(params, config.train), config.train)
     inputs = (state, shard, np.int32(0), np.zeros(2, bool))
     assert kernels_in(lambda *inputs: step(*inputs, True, True), *inputs) >= in_training
 
-    generator = sampling.chunk_generator(config)
-    network = with_all_that_fits(generator.network, generator.calls(1, 8, True), H100)
-    generator = dataclasses.replace(generator, network=network)
-    generate = functools.partial(sampling._generate_on, Mesh(jax.devices(), ("clips",)), generator)
-    history, keys = jnp.zeros((2, 2, 8, 8, 3)), jax.random.split(jax.random.key(0))
-    assert kernels_in(generate, params, history, keys, 0, None, jnp.arange(8) > 0) >= in_sampling
+    model, window = build_sampler(config)
+    model = with_all_that_fits(model, sampling.calls_in_window(model, window, 1, context=1), H100)
+    advance, _ = sampling.advance_on(Mesh(jax.devices(), ("clips",)), model, window)
+    state = begin(model, window, jnp.zeros((2, 1, 8, 8, 3)), jax.random.split(jax.random.key(0)))
+    assert kernels_in(advance, params, state, None) >= in_sampling

@@ -9,15 +9,16 @@ import pytest
 from flax import traverse_util
 
 from cct_jax._support.errors import InputError
+from cct_jax.config import RunConfig
 from cct_jax.importer import weights
 from cct_jax.models import attention
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
-from cct_jax.models.network import Network
-from tests.helpers import REFERENCE, TINY, random_window, tiny_model
+from cct_jax.specs import Conditioning
+from tests.helpers import REFERENCE, TINY, model_of, random_window, tiny_model
 
 
 def shapes(config):
-    return jax.eval_shape(Network(config).init, jax.random.key(0))
+    return model_of(config, config.stride).param_shapes()
 
 
 @pytest.mark.parametrize("backbone, count", [("unet", 18_653_523), ("dit", 18_840_256)])
@@ -31,9 +32,7 @@ def test_paper_unet_has_the_reference_tensors():
     tensors = {name: np.broadcast_to(np.float32(0), shape) for name, shape in theirs.items()}
     tensors |= {name: 1e4 ** (-np.arange(16) / 16) for name in theirs if name.endswith("freqs")}
     assert weights.infer_sizes(tensors) == UNetConfig()
-    chex.assert_trees_all_equal_shapes(
-        weights.convert(tensors, ModelConfig()), shapes(ModelConfig())
-    )
+    chex.assert_trees_all_equal_shapes(weights.convert(tensors, RunConfig()), shapes(ModelConfig()))
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -46,7 +45,9 @@ def test_paper_unet_has_the_reference_tensors():
 )
 def test_any_size_that_divides(config, shape, precision):
     x, levels = jax.ShapeDtypeStruct(shape, jnp.float32), jax.ShapeDtypeStruct(shape[:2], jnp.int32)
-    output = jax.eval_shape(Network(config, precision).denoise, shapes(config), x, levels)
+    output = jax.eval_shape(
+        model_of(config, config.stride, precision=precision).denoise, shapes(config), x, levels
+    )
     assert (output.shape, output.dtype) == (shape, jnp.float32)
 
 
@@ -59,32 +60,34 @@ def test_unet_starts_as_pytorch_would():
 
 
 def test_fresh_dit_outputs_zero():
-    network, _ = tiny_model("dit")
-    params = jax.jit(network.init)(jax.random.key(0))
-    assert not jax.jit(network.denoise)(params, *random_window()).any()
+    model, _ = tiny_model("dit")
+    params = jax.jit(model.init)(jax.random.key(0))
+    assert not jax.jit(model.denoise)(params, *random_window()).any()
 
 
 @pytest.mark.parametrize("name", TINY)
 def test_padding_equals_a_shorter_window(name):
-    network, params = tiny_model(name)
+    model, params = tiny_model(name)
     x, levels = random_window()
-    padded = jax.jit(network.denoise)(params, x, levels, valid=jnp.arange(5) >= 2)
-    short = jax.jit(network.denoise)(params, x[:, 2:], levels[:, 2:])
+    padded = jax.jit(model.denoise)(params, x, levels, Conditioning(valid=jnp.arange(5) >= 2))
+    short = jax.jit(model.denoise)(params, x[:, 2:], levels[:, 2:])
     chex.assert_trees_all_close(padded[:, 2:], short, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["dit", "frame_unet"])
 def test_cache_equals_recomputing(name):
-    network, params = tiny_model(name, actions=True)
-    network = dataclasses.replace(network, recency_bias=0.4)
+    model, params = tiny_model(name, actions=True)
+    model = dataclasses.replace(model, recency_bias=0.4)
     x, levels = random_window()
-    actions, valid = levels[..., None] % 5 - 1, jnp.arange(5) >= 1
+    conditioning = model.actions.encode(levels[..., None] % 5 - 1)._replace(
+        valid=jnp.arange(5) >= 1
+    )
 
     @jax.jit
     def both(params):
-        decode = network.prefill(params, x[:, :3], levels[:, :3], actions, valid)
-        whole = network.denoise(params, x, levels, actions, valid)
-        return decode(x[:, 3:], levels[:, 3:]), whole[:, 3:]
+        cache = model.prefill(params, x[:, :3], levels[:, :3], conditioning)
+        whole = model.denoise(params, x, levels, conditioning)
+        return model.denoise(params, x[:, 3:], levels[:, 3:], conditioning, cache), whole[:, 3:]
 
     chex.assert_trees_all_close(*both(params), atol=1e-5)
 
@@ -92,7 +95,7 @@ def test_cache_equals_recomputing(name):
 @pytest.mark.parametrize("config", [ModelConfig("unet"), ModelConfig("dit", causal=False)])
 def test_cache_refuses_a_model_that_is_not_frame_causal(config):
     with pytest.raises(InputError, match="not frame-causal"):
-        Network(config).prefill({}, *random_window())
+        model_of(config, 8).prefill({}, *random_window())
 
 
 @pytest.mark.parametrize("name", ["dit", "leaky_unet"])

@@ -1,35 +1,45 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.tree_util import Partial
 from scipy import stats
 
 from cct_jax.diffusion.config import DiffusionConfig
-from cct_jax.diffusion.schedule import Schedule
+from cct_jax.diffusion.process import Process
 from cct_jax.probes import context
+from tests.helpers import formula_model
 
-SCHEDULE, LEVEL = Schedule(DiffusionConfig()), 600
+PROCESS, LEVEL = Process(DiffusionConfig()), 600
 
 
-def extrapolate(x, levels, actions, valid):
+def extrapolate(x, levels, conditioning):
     """Takes the target to continue the last two frames' trend, if it may see both."""
-    frames = x / SCHEDULE.alpha_bar[14] ** 0.5
-    guess = jnp.where(valid[-3], 2 * frames[:, -2:-1] - frames[:, -3:-2], 0)
-    signal, noise = SCHEDULE.scales(levels)
+    frames = x / PROCESS.alpha_bar[14] ** 0.5
+    guess = 2 * frames[:, 1:2] - frames[:, :1] if x.shape[1] == 3 else 0
+    if conditioning.valid is not None:
+        guess = jnp.where(conditioning.valid[0], guess, 0)
+    signal, noise = PROCESS.scales(levels)
     return (signal * x - guess) / noise
 
 
-def test_losses_match_a_closed_form():
+@pytest.mark.parametrize("masked", [True, False])
+def test_losses_match_a_closed_form(masked):
+    """A backbone that would not honour a mask is shown the shorter windows themselves."""
     starts = np.array([10, 50, 120])
     ramps = starts[:, None] + 20 * np.arange(3)
     clips = np.broadcast_to(ramps[..., None, None, None], (3, 3, 2, 2, 3)).astype(np.uint8)
     others, actions = np.roll(clips, 1, axis=0), np.zeros((3, 3, 1), int)
     true, shuffled, other = context.context_losses(
-        Partial(extrapolate), SCHEDULE, LEVEL, clips, others, actions, range(3)
+        formula_model(extrapolate, supports_cache=masked),
+        {},
+        LEVEL,
+        clips,
+        others,
+        actions,
+        range(3),
     )
 
     def loss(error_in_pixels):
-        return (error_in_pixels / 127.5) ** 2 / (1 - SCHEDULE.alpha_bar[LEVEL])
+        return (error_in_pixels / 127.5) ** 2 / (1 - PROCESS.alpha_bar[LEVEL])
 
     np.testing.assert_allclose(true[0], loss(ramps[:, -1] - 127.5), rtol=1e-4)
     np.testing.assert_allclose(true[2], 0, atol=1e-9)

@@ -8,10 +8,10 @@ from flax import traverse_util
 from jax.tree_util import Partial
 
 import cct_jax
+from cct_jax.assembly import build_model
 from cct_jax.config import RunConfig
 from cct_jax.models.config import ModelConfig
-from cct_jax.models.network import Network
-from cct_jax.pipeline.probe import measure_leak, random_params
+from cct_jax.pipeline.probe import measure_leak
 from cct_jax.probes.influence import level_influence_matrix
 from tests.helpers import random_window, smoke, tiny_model
 
@@ -19,8 +19,8 @@ X, LEVELS = random_window(batch=1, frames=3, size=2)
 
 
 def denoiser(name, **options):
-    network, params = tiny_model(name, **options)
-    return Partial(network.denoise, params)
+    model, params = tiny_model(name, **options)
+    return Partial(model.denoise, params)
 
 
 def group_norms(params):
@@ -51,13 +51,13 @@ def test_exhaustive_matches_the_full_jacobian(capsys):
 
 @pytest.mark.parametrize("name", ["dit", "frame_unet"])
 def test_frame_causal_models_have_exactly_no_leak(name):
-    found = measure_leak(denoiser(name), smoke(data__window=3, data__resolution=4))
+    found = measure_leak(*tiny_model(name), smoke(data__window=3))
     for channel in ("frames", "levels"):
         assert found[channel]["acausal_mass"] == 0 < found[channel]["causal_mass"]
 
 
 def test_the_leaky_unet_leaks_through_its_group_norms_alone():
-    found = measure_leak(denoiser("leaky_unet"), smoke(data__window=3, data__resolution=4))
+    found = measure_leak(*tiny_model("leaky_unet"), smoke(data__window=3))
     assert found["frames"]["verdict"] == found["levels"]["verdict"] == "leaks"
     assert found["leaking_layers"] == group_norms(tiny_model("leaky_unet")[1])
 
@@ -125,9 +125,9 @@ def test_bad_input(denoise, x, message):
 )
 def test_at_the_papers_size(backbone, norm):
     config = RunConfig(model=ModelConfig(backbone, norm))
-    network = Network(config.model)
-    params = random_params(network, seed=0)
-    found = measure_leak(Partial(network.denoise, params), config)
+    model = build_model(config)
+    params = model.random_params(seed=0)
+    found = measure_leak(model, params, config)
     assert found["frames"]["causal_mass"] > 0
     assert (found["frames"]["acausal_mass"] > 0) == (norm == "temporal")
     assert found["leaking_layers"] == (group_norms(params) if norm == "temporal" else {})

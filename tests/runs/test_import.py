@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 import cct_jax
 from cct_jax.cli import import_checkpoint as main
-from cct_jax.diffusion.schedule import Schedule
+from cct_jax.diffusion.process import Process
 from cct_jax.importer.stored_config import read_hyperparameters
 from cct_jax.importer.weights import PREFIX
 from cct_jax.models.config import UNetConfig
@@ -128,7 +128,7 @@ def test_stored_schedule_and_missing_attention_are_inferred(tmp_path):
     source = edited(tmp_path, dict.fromkeys(names) | {"diffusion_model.alphas_cumprod": SIGMOID})
     config = imported(source, tmp_path / "run").config
     assert config.model.unet.levels_without_attention == (0,)
-    np.testing.assert_array_equal(Schedule(config.diffusion).alpha_bar[:-1], SIGMOID)
+    np.testing.assert_array_equal(Process(config.diffusion).alpha_bar[:-1], SIGMOID)
 
 
 @pytest.mark.parametrize(

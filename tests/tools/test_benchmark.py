@@ -112,6 +112,14 @@ def test_the_table_compares_each_row_with_its_baseline():
     ]
 
 
+def test_counting_times_no_matmul_and_keeps_a_row_that_failed():
+    hardware = measure.hardware(RunConfig(), timed=False)
+    rows = [{"title": "step", "variant": "wide", "error": "too wide"}]
+    assert hardware["peak_flops"] is None
+    text = table.markdown({"hardware": hardware, "rows": rows})
+    assert text.splitlines()[-1] == "| step | wide | failed |  |  |  |  | too wide |"
+
+
 def test_a_row_that_lacked_memory_beside_others_runs_again_alone(monkeypatch):
     full = isolation.Failure("raised", "OutOfMemoryError: CUDA out of memory")
     beside_others = {

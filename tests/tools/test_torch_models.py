@@ -10,8 +10,7 @@ from flax.traverse_util import flatten_dict
 from cct_jax._support import settings
 from cct_jax.config import RunConfig
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
-from cct_jax.models.network import Network
-from cct_jax.pipeline.probe import random_params
+from tests.helpers import model_of
 from tools.benchmarks import cases
 
 pytestmark = pytest.mark.slow
@@ -84,8 +83,8 @@ def test_the_loss_and_the_ddim_step_have_no_graph_break(backbone):
 
 
 def assert_equal_outputs_and_gradients(model, in_torch_layout, peer):
-    network, rng = Network(model), np.random.default_rng(0)
-    params = random_params(network, seed=0)
+    network, rng = model_of(model), np.random.default_rng(0)
+    params = network.random_params(seed=0)
     x, d_out = rng.standard_normal((2, 2, 5, 8, 12, 3), np.float32)  # frames that are not square
     levels = rng.integers(1000, size=(2, 5))
 

@@ -6,11 +6,12 @@ import jax
 import numpy as np
 import pytest
 
+from cct_jax.assembly import build_stepper
 from cct_jax.data.datasets import open_dataset
 from cct_jax.data.windows import train_batches
 from cct_jax.pipeline import feed
 from cct_jax.training.state import fresh_items, from_items
-from cct_jax.training.step import make_stepper, on_devices, parallel_steps
+from cct_jax.training.step import on_devices, parallel_steps
 from tests.data.helpers import noise, save_npy
 from tests.helpers import smoke
 
@@ -44,8 +45,8 @@ def test_each_device_holds_its_rows_of_the_batch(config, process, processes, mon
 
 
 def test_no_frame_is_fetched_and_the_step_has_nothing_left_to_copy(config, monkeypatch):
-    stepper = make_stepper(config)
-    shapes = jax.eval_shape(stepper.network.init, jax.random.key(0))
+    stepper = build_stepper(config)
+    shapes = stepper.model.param_shapes()
     params = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     state = on_devices(from_items(fresh_items(params, config.train), config.train))
     seed, stops = feed.seed_and_stops(0)

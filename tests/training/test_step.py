@@ -6,13 +6,13 @@ import numpy as np
 import optax
 import pytest
 
+from cct_jax.assembly import build_model, build_sampler, build_stepper
 from cct_jax.config import SCHEMES
+from cct_jax.core.rollout import advance, begin
 from cct_jax.data.clips import Batch
-from cct_jax.inference.sampling import chunk_generator
 from cct_jax.pipeline.feed import to_shard
-from cct_jax.pipeline.probe import random_params
 from cct_jax.training.state import fresh_items, from_items, to_items
-from cct_jax.training.step import Shard, drop_actions, make_stepper, on_devices, parallel_steps
+from cct_jax.training.step import Shard, drop_actions, on_devices, parallel_steps
 from tests.helpers import TINY, smoke
 
 CONFIG = smoke(train__ema_decay=0.9, train__weight_decay=0.5, train__clip_norm=0.1)
@@ -24,20 +24,20 @@ BATCH = Batch(
 
 @functools.cache
 def params():
-    return random_params(make_stepper(CONFIG).network, seed=0)
+    return build_model(CONFIG).random_params(seed=0)
 
 
 def step(config, items=None, flags=(True, True)):
     items = items or fresh_items(params(), config.train)
     state = on_devices(from_items(items, config.train))
-    train, _ = parallel_steps(make_stepper(config))
+    train, _ = parallel_steps(build_stepper(config))
     state, outcome = train(state, to_shard(BATCH, config), np.int32(0), np.zeros(2, bool), *flags)
     return to_items(state), outcome
 
 
 def test_two_devices_agree_with_one():
     items, outcome = step(CONFIG)
-    stepper = make_stepper(CONFIG)
+    stepper = build_stepper(CONFIG)
     one_device = jax.pmap(
         lambda state, shard: stepper.train(state, shard, 0, np.False_, True, True),
         "devices",
@@ -73,7 +73,7 @@ def test_first_update_is_clipped_warmed_up_adamw_with_an_ema():
 
 
 def test_the_step_compiles_once_and_donates_its_state():
-    train, _ = parallel_steps(make_stepper(CONFIG))
+    train, _ = parallel_steps(build_stepper(CONFIG))
     inputs = (to_shard(BATCH, CONFIG), np.int32(0), np.zeros(2, bool), True, True)
     first = on_devices(from_items(fresh_items(params(), CONFIG.train), CONFIG.train))
     second, _ = train(first, *inputs)
@@ -116,28 +116,29 @@ def test_fp16_scales_the_loss_and_adapts_the_scale():
 
 
 def test_action_dropout_hides_whole_clips_and_prefixes_at_its_rate():
-    keys, actions = jax.random.split(jax.random.key(0), 4000), np.ones((8, 2), int)
-    hidden = np.asarray(jax.vmap(drop_actions, (0, None, None))(keys, actions, 0.2) == -1)[..., 0]
+    keys, known = jax.random.split(jax.random.key(0), 4000), np.ones((8, 2), bool)
+    hidden = ~np.asarray(jax.vmap(drop_actions, (0, None, None))(keys, known, 0.2))[..., 0]
     assert (np.diff(hidden.astype(int)) <= 0).all()
     assert hidden[:, 0].mean() == pytest.approx(0.4, abs=0.025)
     assert hidden[:, -1].mean() == pytest.approx(0.2 + 0.2 / 8, abs=0.025)
-    assert (drop_actions(keys[0], actions, 0.0) == actions).all()
+    assert drop_actions(keys[0], known, 0.0).all()
 
 
 @pytest.mark.parametrize("name", TINY)
 def test_train_step_and_rollout_lower_for_tpu(name):
     model = {f"model__{key}": value for key, value in TINY[name].items()}
     config = smoke(train__precision="bf16", rollout__protocol="frame", **model)
-    stepper = make_stepper(config)
-    shapes = jax.eval_shape(stepper.network.init, jax.random.key(0))
+    stepper = build_stepper(config)
+    shapes = stepper.model.param_shapes()
     weights = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     state = from_items(fresh_items(weights, config.train), config.train)
     inputs = (state, to_shard(BATCH, config), np.int32(0), np.zeros(2, bool))
     train, _ = parallel_steps(stepper)
     step = jax.jit(lambda *inputs: train(*inputs, *SCHEMES["full"].values()))
-    history, keys = np.zeros((2, 3, 8, 8, 3), np.float32), jax.random.split(jax.random.key(0))
-    window = (weights, history, keys, 0, None, np.ones(4, bool))
-    for function, arguments in ((step, inputs), (jax.jit(chunk_generator(config)), window)):
+    context, keys = np.zeros((2, 2, 8, 8, 3), np.float32), jax.random.split(jax.random.key(0))
+    model, window = build_sampler(config)
+    roll = jax.jit(lambda weights, *given: advance(model, weights, begin(model, window, *given))[1])
+    for function, arguments in ((step, inputs), (roll, (weights, context, keys))):
         exported = jax.export.export(function, platforms=["tpu"])(*arguments)
         assert exported.platforms == ("tpu",)
         assert "bf16" in exported.mlir_module()

@@ -69,7 +69,7 @@ def host_alone(bench: Bench, stored: bool) -> Figures:
 class _Idle(Stepper):
     def train(self, state: TrainState, shard: Shard, seed: Any, stop: Any, *flags: bool) -> Any:
         loss = self.held_out(state.params, shard) + seed
-        return state, Outcome(loss, loss, state.skipped_in_a_row, stop)
+        return state, Outcome(loss, loss, state.skipped_in_a_row, stop, {})
 
     def held_out(self, params: Any, shard: Shard, *flags: bool) -> jax.Array:
         """Reads every field, since JAX would not send one that is unused."""

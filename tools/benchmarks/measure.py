@@ -23,10 +23,10 @@ from jax.extend.core import Jaxpr, jaxprs_in_params
 from cct_jax import runtime
 from cct_jax._support import settings
 from cct_jax._support.isolation import take_turn
+from cct_jax.assembly import build_model
 from cct_jax.config import RunConfig
 from cct_jax.inference import kernel_choice
 from cct_jax.models.config import PRECISIONS
-from cct_jax.models.network import Network
 
 SAMPLES = 5
 RESIDENT_UNIT = 1 if sys.platform == "darwin" else 1024  # of ru_maxrss, in bytes
@@ -96,13 +96,9 @@ def peak_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RESIDENT_UNIT
 
 
-def hardware(config: RunConfig) -> dict[str, Any]:
-    """The machine, with the best rate that a large matmul reaches on one device."""
+def hardware(config: RunConfig, timed: bool) -> dict[str, Any]:
+    """The machine, and if its rows are `timed`, the peak that they are set against."""
     device, precision = jax.local_devices()[0], config.train.precision
-    size = 2048 if device.platform == "cpu" else 8192
-    square = jax.random.normal(jax.random.key(0), (size, size), PRECISIONS[precision])
-    multiply = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
-    best = min(Bench(config, 1.0, Path()).time(lambda: multiply(square))["samples"])
     installed = {package.name: package.version for package in importlib.metadata.distributions()}
     return {
         "device": device.device_kind,
@@ -110,10 +106,18 @@ def hardware(config: RunConfig) -> dict[str, Any]:
         "processor": _processor(),
         "cores": os.cpu_count(),
         "precision": precision,
-        "peak_flops": 2 * size**3 / best,
-        "kernel_obstacle": kernel_choice.lacking(Network(config.model, precision)),
+        "peak_flops": _peak_flops(config) if timed else None,
+        "kernel_obstacle": kernel_choice.lacking(config.model.kernels, precision),
         "versions": {name: installed[name] for name in ("jax", "torch") if name in installed},
     }
+
+
+def _peak_flops(config: RunConfig) -> float:
+    """The best rate that a large matmul reaches on one device."""
+    size = 2048 if jax.default_backend() == "cpu" else 8192
+    square = jax.random.normal(jax.random.key(0), (size, size), PRECISIONS[config.train.precision])
+    multiply = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
+    return 2 * size**3 / min(Bench(config, 1.0, Path()).time(lambda: multiply(square))["samples"])
 
 
 def _processor() -> str:
@@ -125,13 +129,9 @@ def _processor() -> str:
 
 def forward_flops(config: RunConfig) -> int:
     """The matmuls and convolutions of one plain pass over a batch of whole windows."""
-    network = Network(config.model)
-    frames, size = (config.train.batch_size, config.data.window), config.data.resolution
-    traced = jax.make_jaxpr(network.denoise)(
-        jax.eval_shape(network.init, jax.random.key(0)),
-        jax.ShapeDtypeStruct((*frames, size, size, 3), jnp.float32),
-        jax.ShapeDtypeStruct(frames, jnp.int32),
-    )
+    model = build_model(config)
+    shapes = model.window_shapes(config.train.batch_size, config.data.window)
+    traced = jax.make_jaxpr(model.denoise)(model.param_shapes(), *shapes)
     return _flops(traced.jaxpr)
 
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from cct_jax._support.isolation import take_turn
 from cct_jax.config import RunConfig
-from cct_jax.diffusion.plan import ladder
-from cct_jax.diffusion.schedule import Schedule
+from cct_jax.diffusion.process import Process
+from cct_jax.diffusion.step_table import ladder
 from cct_jax.models.config import PRECISIONS
 from tools.benchmarks.cases import REFERENCE_MODELS
 from tools.benchmarks.measure import Bench, Figures, forward_flops, peak_resident_bytes
@@ -79,7 +79,7 @@ def reference_unet(config: RunConfig, checkout: Path) -> Peer:
 def our_design(config: RunConfig) -> Peer:
     model = DiT(config.model.dit) if config.model.backbone == "dit" else UNet(config.model)
     model, size = model.to(DEVICE), config.data.resolution
-    alpha_bar = torch.tensor(Schedule(config.diffusion).alpha_bar, device=DEVICE).float()
+    alpha_bar = torch.tensor(Process(config.diffusion).alpha_bar, device=DEVICE).float()
     signal, noise = (table.sqrt()[:, None, None, None] for table in (alpha_bar, 1 - alpha_bar))
     levels_of = torch.tensor(ladder(config.diffusion.levels, config.rollout.steps), device=DEVICE)
 

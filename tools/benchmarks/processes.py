@@ -22,8 +22,9 @@ def default_jobs() -> int:
     return max(1, min(usable_cores() * 3 // 2, memory // HOST_BYTES_A_ROW))
 
 
-def hardware(config: RunConfig, environment: Mapping[str, str]) -> dict[str, Any]:
-    (found,) = side_by_side([partial(measure.hardware, config)], 1, PATIENCE, PATIENCE, environment)
+def hardware(config: RunConfig, timed: bool, environment: Mapping[str, str]) -> dict[str, Any]:
+    job = partial(measure.hardware, config, timed)
+    (found,) = side_by_side([job], 1, PATIENCE, PATIENCE, environment)
     if isinstance(found, Failure):
         raise CctError(f"could not measure this machine: {found.message}")
     return found

@@ -6,17 +6,18 @@ import jax
 import numpy as np
 
 from cct_jax._support.isolation import take_turn
+from cct_jax.assembly import build_model
 from cct_jax.config import RunConfig
 from cct_jax.data import windows
 from cct_jax.data.clips import span
 from cct_jax.data.video.video_writer import save_video
 from cct_jax.diffusion.guidance import calls_per_step
-from cct_jax.inference.run import Run, plain_network
+from cct_jax.inference.run import Run
 from cct_jax.inference.sampling import Sampler
-from cct_jax.models.network import Params
 from cct_jax.pipeline import feed
 from cct_jax.pipeline.start import stepper_with_kernels
 from cct_jax.probes.influence import influence_matrix
+from cct_jax.specs import Params
 from cct_jax.training.state import fresh_items, from_items
 from cct_jax.training.step import on_devices, parallel_steps
 from tools.benchmarks.measure import Bench, Figures, forward_flops
@@ -25,7 +26,7 @@ from tools.benchmarks.measure import Bench, Figures, forward_flops
 def random_weights(config: RunConfig) -> Params:
     """Drawn on the host: speed does not depend on them, and this compiles nothing."""
     rng = np.random.default_rng(0)
-    shapes = jax.eval_shape(plain_network(config).init, jax.random.key(0))
+    shapes = build_model(config).param_shapes()
     return jax.tree.map(lambda leaf: 0.02 * rng.standard_normal(leaf.shape, np.float32), shapes)
 
 
@@ -69,10 +70,10 @@ def sampling_step(bench: Bench) -> Figures:
     config = bench.config
     context = random_clips(config, config.data.context)
     sampler = Sampler(config, random_weights(config), len(context))
-    chunk = sampler.generator.window.layout.chunk
+    chunk = sampler.window.layout.chunk
     actions = np.zeros((len(context), config.data.context + chunk, config.data.frame_skip), int)
-    steps = len(sampler.generator.window.plan.levels)
-    computed = chunk / config.data.window if sampler.generator.cached else 1
+    steps = len(sampler.window.table(sampler.model.process).levels)
+    computed = chunk / config.data.window if sampler.window.cached else 1
     return {
         "flops": round(forward_flops(config) * computed * calls_per_step(config.rollout)),
         "devices": min(jax.local_device_count(), len(context)),

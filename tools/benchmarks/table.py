@@ -19,18 +19,18 @@ COUNTS = (
 
 
 def markdown(results: dict[str, Any]) -> str:
-    counted = [row for row in results["rows"] if "launches" in row]
-    timed = [row for row in results["rows"] if "launches" not in row]
-    tables = ((_times, timed), (_counts, counted))
-    return "\n\n".join(table(results["hardware"], rows) for table, rows in tables if rows)
+    machine = results["hardware"]
+    return (_times if machine["peak_flops"] else _counts)(machine, results["rows"])
 
 
 def _counts(machine: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     lines: list[Sequence[str]] = [COUNTS]
     for before, row in zip([{}, *rows], rows, strict=False):
-        cells = [
-            "" if row["title"] == before.get("title") else row["title"],
-            row["variant"],
+        cells = ["" if row["title"] == before.get("title") else row["title"], row["variant"]]
+        if "error" in row:
+            lines.append(_failed(cells, row, COUNTS))
+            continue
+        cells += [
             f"{row['bytes_moved'] / 1e9:.2f}",
             f"{row['launches']:,}",
             f"{row['temporary_bytes'] / 2**30:.2f}",
@@ -55,7 +55,7 @@ def _times(machine: dict[str, Any], rows: list[dict[str, Any]]) -> str:
         baseline = baselines.setdefault(row["title"], row.get("seconds"))
         cells = [row["title"] if first else "", row["variant"]]
         if "error" in row:
-            lines.append([*cells, "failed", "", "", "", row["error"].splitlines()[0][:200]])
+            lines.append(_failed(cells, row, HEADER))
             continue
         seconds = row["seconds"]
         peak = machine["peak_flops"] * row.get("devices", 1)
@@ -72,3 +72,8 @@ def _times(machine: dict[str, Any], rows: list[dict[str, Any]]) -> str:
 
 def duration(seconds: float) -> str:
     return f"{seconds:,.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def _failed(names: list[str], row: dict[str, Any], header: tuple[str, ...]) -> list[str]:
+    blanks = [""] * (len(header) - len(names) - 2)
+    return [*names, "failed", *blanks, row["error"].splitlines()[0][:200]]

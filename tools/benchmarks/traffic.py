@@ -14,13 +14,14 @@ import jax.numpy as jnp
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from cct_jax.assembly import build_model, build_stepper
 from cct_jax.config import RunConfig
+from cct_jax.core.model import Model
 from cct_jax.inference import kernel_choice
 from cct_jax.models import trial
 from cct_jax.models.dispatch import Card, Nesting, Plan
-from cct_jax.models.network import Network
 from cct_jax.training.state import fresh_items, from_items
-from cct_jax.training.step import AXIS, Shard, make_stepper
+from cct_jax.training.step import AXIS, Shard
 from tools.benchmarks.measure import Bench, Figures
 from tools.benchmarks.steps import random_weights
 
@@ -94,37 +95,36 @@ def read_ptxas(output: str) -> Figures:
     }
 
 
-def with_all_that_fits(network: Network, nestings: list[Nesting], card: Card) -> Network:
+def with_all_that_fits(model: Model, nestings: list[Nesting], card: Card) -> Model:
     """As `model.kernels=auto` would leave it if every kernel passed its trial."""
     verdicts = kernel_choice.decide(
         nestings, lambda calls: {call.key: trial.obstacle(call, card) for call in calls}
     )
-    return kernel_choice.with_plan(network, card, nestings, verdicts)
+    return kernel_choice.with_plan(model, card, nestings, verdicts)
 
 
-def _on_an_h100(network: Network, config: RunConfig) -> Network:
+def _on_an_h100(model: Model, config: RunConfig) -> Model:
     if config.model.kernels == "off":
-        return network
-    nestings = network.calls(config.train.batch_size, config.data.window, config.data.resolution)
-    return with_all_that_fits(network, nestings, H100)
+        return model
+    nestings = model.calls(config.train.batch_size, config.data.window)
+    return with_all_that_fits(model, nestings, H100)
 
 
 def _pass(config: RunConfig, what: str) -> tuple[Any, tuple]:
-    """The network under a squared error, without the noise and the optimizer."""
-    network = Network(config.model, "bf16", plan=Plan(gradients=what == "gradient"))
-    network = _on_an_h100(network, config)
+    """The backbone under a squared error, without the noise and the optimizer."""
+    model = replace(build_model(config), precision="bf16", plan=Plan(gradients=what == "gradient"))
+    model = _on_an_h100(model, config)
 
     def loss(params: Any, x: jax.Array, levels: jax.Array) -> jax.Array:
-        return jnp.square(network.denoise(params, x, levels) - x).mean()
+        return jnp.square(model.denoise(params, x, levels) - x).mean()
 
-    frames, size = (config.train.batch_size, config.data.window), config.data.resolution
-    x, levels = jax.ShapeDtypeStruct((*frames, size, size, 3), "f4"), jnp.zeros(frames, int)
+    x, levels = model.window_shapes(config.train.batch_size, config.data.window)
     return jax.grad(loss) if what == "gradient" else loss, (random_weights(config), x, levels)
 
 
 def _train_step(config: RunConfig, what: str) -> tuple[Any, tuple]:
-    stepper, data = make_stepper(config), config.data
-    stepper = replace(stepper, network=_on_an_h100(stepper.network, config))
+    stepper, data = build_stepper(config), config.data
+    stepper = replace(stepper, model=_on_an_h100(stepper.model, config))
     clips = (1, config.train.batch_size)
     shard = Shard(
         jnp.zeros((*clips, data.window, data.resolution, data.resolution, 3), jnp.uint8),

@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from cct_jax.diffusion.config import RolloutConfig
+from cct_jax.diffusion.process import Process
 from cct_jax.diffusion.protocols import Layout
-from cct_jax.diffusion.schedule import Schedule
-from cct_jax.diffusion.solvers import SOLVERS, Update
+from cct_jax.diffusion.solvers import Solver, Update
 
 
-class Plan(NamedTuple):
+class StepTable(NamedTuple):
     levels: Int[np.ndarray, "rows chunk"]  # each frame's level before the step
     update: Update  # arrays shaped as `levels`
     renoise: Bool[np.ndarray, " rows"]  # whether a refinement pass starts here
@@ -22,21 +22,23 @@ def ladder(levels: int, steps: int) -> Int[np.ndarray, " steps+1"]:
     return np.arange(steps + 1) * levels // steps - 1
 
 
-def make_plan(schedule: Schedule, config: RolloutConfig, layout: Layout) -> Plan:
+def step_table(
+    process: Process, config: RolloutConfig, layout: Layout, solver: Solver
+) -> StepTable:
     first = _descent(config.steps, layout.chunk, layout.lag)
     refinement = _descent(config.refine_steps, layout.chunk, lag=0)
     rungs = np.concatenate([first, *[refinement] * config.refine_passes], axis=1)
-    previous, current, following = ladder(schedule.levels, config.steps)[rungs]
+    previous, current, following = ladder(process.levels, config.steps)[rungs]
 
     moving = following < current
-    before, now, after = schedule.alpha_bar[[previous[moving], current[moving], following[moving]]]
+    before, now, after = process.alpha_bar[[previous[moving], current[moving], following[moving]]]
     weights = np.zeros((len(Update._fields), *current.shape), np.float32)
     weights[0] = 1  # a frame that waits or has finished keeps its x
-    weights[:, moving] = SOLVERS[config.solver](before, now, after, config.eta)
+    weights[:, moving] = solver(before, now, after, config.eta)
 
     refining = np.arange(len(current)) - first.shape[1]
     renoise = (refining >= 0) & (refining % config.refine_steps == 0)
-    return Plan(current.astype(np.int32), Update(*weights), renoise)
+    return StepTable(current.astype(np.int32), Update(*weights), renoise)
 
 
 def _descent(top: int, frames: int, lag: int) -> Int[np.ndarray, "3 rows frames"]:

@@ -1,29 +1,17 @@
 """The forward process. Levels run from 0 to `levels - 1`, and level -1 has no noise."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, Int
 
 from cct_jax.diffusion.config import DiffusionConfig
-
-Video = Float[Array, "batch time height width 3"]
-Levels = Int[Array, "batch time"]
-Denoise = Callable[[Video, Levels], Video]  # predicts v
+from cct_jax.specs import Levels, Video
 
 CLEAN = -1
-
-
-def to_signed(pixels: UInt8[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return pixels.astype(jnp.float32) / 127.5 - 1
-
-
-def to_pixels(x: Float[Array, "*shape"]) -> UInt8[Array, "*shape"]:
-    return jnp.round((jnp.clip(x, -1, 1) + 1) * 127.5).astype(jnp.uint8)
 
 
 def per_frame(values: Float[Array, "*frames"]) -> Float[Array, "*frames 1 1 1"]:
@@ -36,7 +24,7 @@ def cosine_alpha_bar(levels: int) -> Float[np.ndarray, " levels"]:
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Process:
     config: DiffusionConfig
 
     @property
@@ -51,6 +39,10 @@ class Schedule:
     def alpha_bar(self) -> Float[np.ndarray, " levels+1"]:
         """Ends with a 1, which is what index CLEAN reads."""
         return np.append(self.config.alpha_bar or cosine_alpha_bar(self.levels), 1.0)
+
+    def level_at(self, share: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+        """The level that lies a `share` of the way, in 0..1, from the least noise to the most."""
+        return jnp.clip((share * self.levels).astype(jnp.int32), 0, self.levels - 1)
 
     def scales(self, levels: Levels) -> tuple[Array, Array]:
         """The weights of signal and of noise, shaped to multiply a video."""
@@ -69,7 +61,8 @@ class Schedule:
         signal_scale, noise_scale = self.scales(levels)
         return signal_scale * x0 + noise_scale * noise
 
-    def velocity(self, x0: Video, levels: Levels, noise: Video) -> Video:
+    def target(self, x0: Video, levels: Levels, noise: Video) -> Video:
+        """What the backbone learns to predict: v."""
         signal_scale, noise_scale = self.scales(levels)
         return signal_scale * noise - noise_scale * x0
 

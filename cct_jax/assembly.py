@@ -1,0 +1,88 @@
+"""The one place where a config becomes a model, a train step and a sampler."""
+
+from dataclasses import replace
+
+from cct_jax._support import part_names, parts
+from cct_jax.config import RunConfig
+from cct_jax.contracts.backbones import require_claims, require_interface
+from cct_jax.contracts.objectives import require_objective
+from cct_jax.contracts.solvers import require_solver
+from cct_jax.core.codec import Codec
+from cct_jax.core.model import Model
+from cct_jax.data.actions import ACTIONS
+from cct_jax.diffusion.process import Process
+from cct_jax.diffusion.protocols import PROTOCOLS
+from cct_jax.diffusion.solvers import SOLVERS
+from cct_jax.diffusion.window import WindowSampler
+from cct_jax.models.dispatch import Plan
+from cct_jax.models.dit import DiT
+from cct_jax.models.unet import UNet
+from cct_jax.specs import ActionSpace, FrameSpec
+from cct_jax.training.objective import PaperObjective, Scheme
+from cct_jax.training.step import Stepper
+
+BACKBONES = {"unet": UNet, "dit": DiT}
+OBJECTIVES = {"paper": PaperObjective}
+
+
+def build_model(config: RunConfig) -> Model:
+    """In float32 and without fused kernels, which have no forward-mode derivative."""
+    data, name = config.data, config.model.backbone
+    outside = part_names.is_outside(name)
+    sizes = {} if outside else {"config": config.model}
+    model = Model(
+        FrameSpec(data.resolution, data.resolution),
+        ActionSpace(ACTIONS, data.frame_skip) if config.model.actions else None,
+        Codec(),
+        Process(config.diffusion),
+        parts.build("model.backbone", name, BACKBONES, **sizes),
+        config.model.causal,
+        config.rollout.recency_bias,
+    )
+    if outside:
+        require_interface(model, data.window)
+    return model
+
+
+def build_stepper(config: RunConfig) -> Stepper:
+    """Runs of any length and of all four schemes share one, and so its compiled steps."""
+    as_trained = {"precision": config.train.precision, "plan": Plan(gradients=True)}
+    return Stepper(
+        replace(build_model(config), recency_bias=0.0, **as_trained),
+        parts.build("scheme.objective", config.scheme.objective, OBJECTIVES),
+        Scheme(config.data.context, config.scheme.weighting, config.data.frame_skip),
+        replace(config.train, steps=0),
+    )
+
+
+def build_sampler(config: RunConfig) -> tuple[Model, WindowSampler]:
+    """What `advance` needs: the model in `rollout.precision`, and how a window is generated."""
+    rollout, data = config.rollout, config.data
+    precision = config.train.precision if rollout.precision == "auto" else rollout.precision
+    model = replace(build_model(config), precision=precision)
+    if rollout.cache == "on":
+        model.require_cache()
+    layout = PROTOCOLS[rollout.protocol](data.window, data.context)
+    solver = parts.build("rollout.solver", rollout.solver, SOLVERS)
+    cached = model.can_cache and rollout.cache != "off" and layout.history > 0
+    window = WindowSampler(rollout.of_one_window(), layout, solver, cached)
+    if part_names.is_outside(rollout.solver):
+        require_solver(window, model.process)
+    return model, window
+
+
+def check_parts(config: RunConfig, training: bool) -> None:
+    """Raises if an outside backbone or solver, or for `training` an objective, breaks its contract.
+
+    Building makes only the checks that compile nothing.
+    """
+    window, scheme = config.data.window, config.scheme
+    model, _ = build_sampler(config)
+    if part_names.is_outside(config.model.backbone):
+        for precision in (model.precision, config.train.precision):
+            require_interface(replace(model, precision=precision), window)
+        require_claims(build_model(config), window)
+    if training and part_names.is_outside(scheme.objective):
+        stepper = build_stepper(config)
+        flagged = stepper.scheme.with_flags(scheme.clean_prefix, scheme.mask_prefix_loss)
+        require_objective(stepper.objective, stepper.model, flagged, window)

@@ -1,0 +1,97 @@
+"""Slides the window, to any horizon, with shapes that need not change."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Int, Key
+
+from cct_jax.core.model import Model
+from cct_jax.diffusion.guidance import Denoise
+from cct_jax.diffusion.window import WindowSampler
+from cct_jax.specs import ActionIds, Conditioning, Levels, Params, Video
+
+
+class RolloutState(NamedTuple):
+    """A pytree of all that the next window needs.
+
+    It holds frames, not their keys and values: those depend on frames that have left the window,
+    so a cache that is to equal recomputing is filled again at each slide.
+    """
+
+    window: WindowSampler  # static
+    history: Video
+    conditioning: Conditioning  # of the history
+    keys: Key[Array, " batch"]
+    made: Int[Array, ""]  # the number of frames generated so far
+
+
+def clip_keys(seed: Int[ArrayLike, ""], clips: Int[ArrayLike, " batch"]) -> Key[Array, " batch"]:
+    """A clip's noise depends on the seed and its own index, and not on its batch."""
+    return jax.vmap(jax.random.fold_in, in_axes=(None, 0))(jax.random.key(seed), clips)
+
+
+def begin(
+    model: Model,
+    window: WindowSampler,
+    context: Video,
+    keys: Key[Array, " batch"],
+    actions: ActionIds | None = None,
+) -> RolloutState:
+    """The state after `context`, which may have any length. `actions` led into its frames.
+
+    Too short a context is padded at the front and masked, which equals a shorter window. A model
+    that would ignore the mask gets the shorter windows themselves.
+    """
+    conditioning = model.condition(actions, *context.shape[:2])
+    missing = window.layout.history - context.shape[1]
+    if missing > 0 and model.takes_padding:
+
+        def pad(frames: Array) -> Array:
+            return jnp.pad(frames, [(0, 0), (missing, 0)] + [(0, 0)] * (frames.ndim - 2))
+
+        context, conditioning = jax.tree.map(pad, (context, conditioning))
+        # The mask is kept once the window is full, to reuse the compiled loop.
+        conditioning = conditioning._replace(valid=jnp.arange(context.shape[1]) >= missing)
+    return _slid(RolloutState(window, context, conditioning, keys, jnp.int32(0)))
+
+
+def advance(
+    model: Model, params: Params, state: RolloutState, actions: ActionIds | None = None
+) -> tuple[RolloutState, Video]:
+    """The next chunk of frames, which `model.codec.decode` turns into pixels, and the next state.
+
+    It is pure, and `jax.jit(advance, static_argnums=0)` compiles it. `actions` lead into the
+    chunk's frames, and None stands for unknown ones.
+    """
+    window, history, before, keys, made = state
+    params, chunk = model.cast(params), window.layout.chunk
+    ahead = model.condition(actions, len(keys), chunk)
+    conditioning = Conditioning(
+        *jax.tree.map(_join, (before.actions, before.known), (ahead.actions, ahead.known)),
+        None if before.valid is None else jnp.append(before.valid, jnp.ones(chunk, bool)),
+    )
+
+    def after(shown: Video, shown_levels: Levels, conditioning: Conditioning) -> Denoise:
+        cache = model.prefill(params, shown, shown_levels, conditioning) if window.cached else None
+
+        def denoise(x: Video, levels: Levels) -> Video:
+            if not cache:
+                x, levels = _join(shown, x), _join(shown_levels, levels)
+            return model.denoise(params, x, levels, conditioning, cache)[:, -chunk:]
+
+        return denoise
+
+    frames = window(model.process, after, history, conditioning, keys, made)
+    state = RolloutState(window, _join(history, frames), conditioning, keys, made + chunk)
+    return _slid(state), frames
+
+
+def _join(earlier: ArrayLike, later: ArrayLike) -> Array:
+    return jnp.concatenate([earlier, later], axis=1)
+
+
+def _slid(state: RolloutState) -> RolloutState:
+    surplus = max(state.history.shape[1] - state.window.layout.history, 0)
+    conditioning = state.conditioning.frames(surplus)
+    return state._replace(history=state.history[:, surplus:], conditioning=conditioning)
