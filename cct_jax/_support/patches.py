@@ -12,7 +12,7 @@ import hashlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -20,10 +20,6 @@ from cct_jax._support.errors import require
 
 ModuleState = dict[str, Any]  # by dotted name, a description of each value that compares by content
 MAX_DEPTH = 6
-_ADVICE = (
-    "A study's workers and later commands would run without that change. Write it as a part of "
-    "your own, such as scheme.objective=my_parts:MyObjective; see docs/extending.md"
-)
 
 
 def is_ours(module: str) -> bool:
@@ -35,17 +31,20 @@ def refused(culprit: str) -> Iterator[None]:
     """Raises if the code that runs inside changes cct_jax's modules, classes or tables."""
     before = {module.__name__: state_of(module) for module in _our_modules()}
     yield
+    require_none(culprit, before)
+
+
+def require_none(culprit: str, before: Mapping[str, ModuleState] = {}) -> None:
+    """Compares each of cct_jax's modules with its state `before`, or else with its file."""
     for module in _our_modules():
         written = before.get(module.__name__) or state_as_written(module)
         changed = changes(written, state_of(module))
-        require(not changed, f"{culprit} changes {', '.join(changed[:3])}. {_ADVICE}")
-
-
-def require_none_from_main() -> None:
-    """For a script or a notebook, whose changes were made before we could look."""
-    for module in _our_modules():
-        for name, value in state_of(module).items():
-            require("'__main__'" not in repr(value), f"this program changes {name}. {_ADVICE}")
+        require(
+            not changed,
+            f"{culprit} changes {', '.join(changed[:3])} in memory. A study's workers and later "
+            "commands would run without that change. Write it as a part of your own, such as "
+            "scheme.objective=my_parts:MyObjective; see docs/extending.md",
+        )
 
 
 def state_of(module: ModuleType) -> ModuleState:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cct_jax import pipeline
-from cct_jax._support import files
+from cct_jax._support import files, patches
 from cct_jax.api.configs import Config, run_settings, study_settings
 from cct_jax.inference.run import Run, restore_run
 from cct_jax.report.draw.written import Report
@@ -92,7 +92,9 @@ def run_study(
         The report, or None for a dry run. `report.tables["table_1"]` holds the scores, and
         `report.tables["effects"]` the paired differences between schemes.
     """
-    return runner.run_study(*study_settings(config), _folder(workdir).root, dry_run)
+    base, study = study_settings(config)
+    patches.require_none("this program")
+    return runner.run_study(base, study, _folder(workdir).root, dry_run)
 
 
 def _folder(workdir: str | os.PathLike) -> Workdir:

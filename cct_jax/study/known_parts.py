@@ -1,5 +1,7 @@
-"""The source of a study's outside parts. parts.json keeps it as it was when the study last ran,
-so that a report is of that code, and imports none of it."""
+"""The source of a study's outside parts.
+
+parts.json keeps it as it was when the study last ran, so a report is of that code and imports none.
+"""
 
 from pathlib import Path
 
@@ -12,32 +14,29 @@ RECORD = "parts.json"
 
 
 class KnownParts:
-    """Without a study's `root`, every part is imported and taken as it is now."""
+    """Without a study's `root`, each part is imported once, and taken as it is now."""
 
     def __init__(self, root: Path | None = None) -> None:
         record = (root and records.read_if_whole(root / RECORD, "parts")) or {}
         self._pinned: dict[str, str] = record.get("pinned", {})
         self._frame_causal: dict[str, bool] = record.get("frame_causal", {})
-        self._from_record = bool(record)
+        self._metrics: set[str] | None = None if root else set()  # A report needs none of them.
         self.import_path: tuple[str, ...] = ()
 
     def pinned(self, config: RunConfig) -> RunConfig:
         names = pins.outside_parts(config)
-        if not self._from_record:
-            metrics = filter(part_names.is_outside, config.eval.metrics)
-            names |= {f"eval.metrics {name}": name for name in metrics}
-        if not names:
-            return config
-        if not self._pinned.keys() >= set(names.values()):
-            found = pins.as_they_are(config, {key.split()[0] for key in names})
-            flat = as_flat(found)
-            self._pinned = {name: flat.get(key, name) for key, name in names.items()} | self._pinned
+        unknown = {key for key, name in names.items() if name not in self._pinned}
+        if self._metrics is not None and not self._metrics.issuperset(config.eval.metrics):
+            self._metrics.update(config.eval.metrics)
+            unknown.add("eval.metrics")
+        if unknown:
+            found = pins.as_they_are(config, unknown)
+            self._pinned |= {names[key]: as_flat(found)[key] for key in unknown & names.keys()}
             self.import_path = tuple(dict.fromkeys(self.import_path + found.import_path))
-        chosen = {key: self._pinned[name] for key, name in pins.outside_parts(config).items()}
-        config = settings.replace(config, chosen | {"import_path": self.import_path})
-        if not self._from_record:
-            config.require_backbone_fits()
-        return config
+        if not (names or self.import_path):
+            return config
+        chosen = {key: self._pinned[name] for key, name in names.items()}
+        return settings.replace(config, chosen | {"import_path": self.import_path})
 
     def frame_causal(self, model: ModelConfig) -> bool:
         if not (model.causal and part_names.is_outside(model.backbone)):

@@ -118,12 +118,15 @@ class Workdir:
             return
         advice = "Choose another --workdir, or give --workdir alone to use the saved config"
         saved, wanted = training_identity(self.load_config()), training_identity(config)
-        if any(part_names.was_edited(saved[key], wanted[key]) for key in TRAINED_WITH):
-            advice = (
-                "To train the code as it is now, choose another --workdir, with "
-                f"train.init_from={self.root} to start from these weights. To go on here, undo the "
-                "edit. --mode=evaluate still scores this run, unless its backbone was edited"
-            )
+        if edited := [
+            key for key in TRAINED_WITH if part_names.was_edited(saved[key], wanted[key])
+        ]:
+            advice = "Undo the edit to go on here, or choose another --workdir"
+            if "model.backbone" not in edited:
+                advice += (
+                    f", where train.init_from={self.root} starts from these weights. "
+                    "--mode=evaluate still scores this run"
+                )
         elif self._config_was_edited():
             advice = (
                 f"{self.config_file} was edited, and cannot change what the checkpoints were "
