@@ -46,6 +46,8 @@ def test_the_worked_example(tmp_path):
     shell(first)
     shutil.rmtree(tmp_path / "examples/my_lab/my_lab")  # Only the installed copy is left.
     shell(alone)
+    checks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)[-1]
+    shell(f"python - <<'END'\n{checks}\nEND")
     (ours,), (stock,) = (study.glob(f"runs/*-{name}-seed0-*") for name in ("LogitNormal", "df"))
     assert losses(ours) == losses(tmp_path / "runs/alone") != losses(stock)
     effects = (study / "report/effects.csv").read_text()
