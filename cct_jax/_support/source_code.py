@@ -58,12 +58,14 @@ def of(kind: Any, path: str, just_imported: Collection[str]) -> PartSource:
             wanted[module].add(name)
             excerpts[module] = _read(sys.modules[module], wanted[module])
             waiting += _own_names(excerpts[module].imports, packages, folder)
+            if package := module.rpartition(".")[0]:  # Its __init__.py has run too.
+                waiting.append((package, ""))
     specs = {module: sys.modules[module].__spec__ for module in excerpts}
-    reloaded = {m for m in specs if m in _imports and _imports[m].spec is not specs[m]}
-    # The reloaded ones come last, so that a refusal is repeated until its cause is gone.
-    for module in sorted(specs, key=reloaded.__contains__):
-        is_new = module in just_imported or module not in before
-        _require_as_written(sys.modules[module], is_new, after_reload=bool(reloaded))
+    new = {module for module in specs if module in just_imported or module not in before}
+    unchecked = {m for m in specs if m not in _imports or _imports[m].spec is not specs[m]}
+    # The unchecked ones come last, so that a refusal is repeated until its cause is gone.
+    for module in sorted(specs, key=unchecked.__contains__):
+        _require_as_written(sys.modules[module], module in new, bool(unchecked - new))
     checksum = files.digest({module: found.checksum for module, found in excerpts.items()})
     return PartSource(checksum, folder, specs)
 
@@ -73,7 +75,7 @@ def _require_as_written(module: ModuleType, just_imported: bool, after_reload: b
     name, checksum = module.__name__, _read(module, {EVERYTHING}).checksum
     state, known = patches.state_of(module), _imports.get(name)
     edited = known and known.spec is module.__spec__ and known.checksum != checksum
-    if known is None or after_reload:
+    if known is None or just_imported or after_reload:
         written = state if just_imported else patches.state_as_written(module)
         known = _Import(module.__spec__, checksum, written)
     changed = patches.changes(known.state, state)

@@ -97,7 +97,7 @@ def test_a_locked_config_takes_a_class_an_instance_and_a_dotted_option():
         ("levels", "+ SHIFT", "- SHIFT", True),
         ("levels", "SHIFT = 2", "SHIFT = 4", True),
         ("levels", "float = 0.0", "float = 1.0", True),
-        ("levels", "UNUSED = 5", "Levels.value = abs", True),
+        ("levels", "class Neighbour:", "Levels.value = abs\nclass Neighbour:", True),
         ("helpers", "FACTOR = 3", "FACTOR = 4", True),
         ("levels", "Some words", "Other words", False),
         ("levels", "scale(self.mean) + SHIFT", "(scale( self.mean )\n + SHIFT)  # why", False),
