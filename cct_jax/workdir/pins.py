@@ -14,7 +14,7 @@ _NEEDED_BY = {
     "data.name": {"prepare", "train"},
     "model.backbone": {"train", "rollout", "probe"},
     "scheme.objective": {"train"},
-    "rollout.solver": {"rollout"},
+    "rollout.solver": {"train", "rollout"},  # It is checked before training.
     "eval.metrics": {"evaluate"},
 }
 
