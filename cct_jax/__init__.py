@@ -9,10 +9,13 @@ if TYPE_CHECKING:
     from cct_jax.api.configs import get_config
     from cct_jax.api.stages import evaluate, probe, run_study, train, write_report
     from cct_jax.core.model import Model
+    from cct_jax.data.clips import NamedClip
+    from cct_jax.data.config import DataConfig
     from cct_jax.data.video.video_writer import save_video
-    from cct_jax.diffusion.solvers import Update
+    from cct_jax.diffusion.process import Process
+    from cct_jax.diffusion.solvers import Solver, Update
     from cct_jax.inference.run import Run, load
-    from cct_jax.metrics.protocol import score as score_videos
+    from cct_jax.metrics.scoring import score as score_videos
     from cct_jax.models.attention import attend_with_cache
     from cct_jax.models.backbone import Backbone
     from cct_jax.probes.influence import influence_matrix, leak_summary
@@ -26,12 +29,16 @@ _HOMES = {
     "Backbone": "models.backbone:Backbone",
     "CctError": "_support.errors:CctError",
     "Conditioning": "specs:Conditioning",
+    "DataConfig": "data.config:DataConfig",
     "InputError": "_support.errors:InputError",
     "Model": "core.model:Model",
+    "NamedClip": "data.clips:NamedClip",
     "Objective": "training.objective:Objective",
     "PaperObjective": "training.objective:PaperObjective",
+    "Process": "diffusion.process:Process",
     "Report": "report.draw.written:Report",
     "Run": "inference.run:Run",
+    "Solver": "diffusion.solvers:Solver",
     "Update": "diffusion.solvers:Update",
     "attend_with_cache": "models.attention:attend_with_cache",
     "evaluate": "api.stages:evaluate",
@@ -43,7 +50,7 @@ _HOMES = {
     "probe": "api.stages:probe",
     "run_study": "api.stages:run_study",
     "save_video": "data.video.video_writer:save_video",
-    "score_videos": "metrics.protocol:score",
+    "score_videos": "metrics.scoring:score",
     "testing": "testing",
     "train": "api.stages:train",
     "write_report": "api.stages:write_report",
@@ -53,12 +60,16 @@ __all__ = [
     "Backbone",
     "CctError",
     "Conditioning",
+    "DataConfig",
     "InputError",
     "Model",
+    "NamedClip",
     "Objective",
     "PaperObjective",
+    "Process",
     "Report",
     "Run",
+    "Solver",
     "Update",
     "attend_with_cache",
     "evaluate",

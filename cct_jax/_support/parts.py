@@ -41,8 +41,9 @@ def build(key: str, name: str, built_in: Mapping[str, Any] = {}, **given: Any) -
         return kind
     wanted = {field.name for field in part_names.option_fields(kind)}
     values = _options(key, kind, options) | {n: v for n, v in given.items() if n in wanted}
+    make: Any = kind
     with blaming(key, name, "could not be made"):
-        part = kind(**values) if dataclasses.is_dataclass(kind) else _only_instance(kind)
+        part = make(**values) if dataclasses.is_dataclass(kind) else _only_instance(make)
     with blaming(key, name, "must be a @dataclass(frozen=True) of hashable values"):
         hash(part)
     return part
@@ -134,7 +135,7 @@ def _import(key: str, path: str) -> Any:
 def _options(key: str, kind: Any, values: dict[str, Any], strictly: bool = True) -> dict[str, Any]:
     """`values` as their fields' types. A class's own defaults are not held to those."""
     types = {field.name: _type_of(kind, field) for field in part_names.option_fields(kind)}
-    options = {}
+    options: dict[str, Any] = {}
     for name, value in values.items():
         try:
             options |= settings.convert_all(types, {name: _as_tuples(value)}, f"{key}.")

@@ -77,7 +77,7 @@ def open_metric(name: str) -> OutsideMetric:
     return OutsideMetric(name, part, metric, files.digest(pinned))
 
 
-def check_metric(metric: Any, resolution: int = 32, frames: int = 4) -> None:
+def check_metric(metric: Any, *, resolution: int = 32, frames: int = 4) -> None:
     """Raises an `InputError` that names how a metric breaks its contract, if it does.
 
     Args:

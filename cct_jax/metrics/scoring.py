@@ -75,7 +75,7 @@ def score(
     features = Features(len(sets.generated), frames, config.segment, sets.real.digest, {}, paired)
     features.outside = {name: metric for name, metric in metrics.items() if name not in METRICS}
     for name in features.outside:
-        check_metric(name, min(height, width), min(frames, config.segment))
+        check_metric(name, resolution=min(height, width), frames=min(frames, config.segment))
     scores: dict[str, Any] = dict.fromkeys(config.metrics)
     possible = tuple(name for name in config.metrics if paired or not metrics[name].needs_pairs)
     for name in scores.keys() - possible:

@@ -11,7 +11,7 @@ from cct_jax._support import files
 from cct_jax._support.errors import require, require_choice
 from cct_jax.config import RunConfig
 from cct_jax.inference.run import restore_run
-from cct_jax.metrics import protocol
+from cct_jax.metrics import summary
 from cct_jax.pipeline import loop, preflight, probe, rollouts, scores
 from cct_jax.report.draw.written import Report
 from cct_jax.report.notices import about_the_clips
@@ -92,7 +92,7 @@ def _after_training(
     if "evaluate" in modes and outputs.rollout and unseen:
         path = scores.write_scores(config, outputs.rollout, unseen.dataset)
         outputs = outputs._replace(scores=path)
-        print(protocol.summary(_publish(path, workdir.metrics_file)))
+        print(summary.summary(_publish(path, workdir.metrics_file)))
     if "probe" in modes:
         path = probe.write_probe(config, workdir, model, unseen if model else None)
         outputs = outputs._replace(probe=path)

@@ -8,14 +8,14 @@ import jax
 from cct_jax import runtime
 from cct_jax._support import part_names
 from cct_jax._support.errors import require
-from cct_jax.assembly import build_model, check_parts
+from cct_jax.assembly import build_model
 from cct_jax.config import RunConfig
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
 from cct_jax.inference import run_inputs
 from cct_jax.inference.sampling import require_frames_fit
-from cct_jax.metrics import protocol
-from cct_jax.pipeline import start
+from cct_jax.metrics import scoring
+from cct_jax.pipeline import outside_parts, start
 from cct_jax.workdir import Workdir, lineage
 from cct_jax.workdir.lineage import Lineage, Unseen
 
@@ -46,8 +46,7 @@ def check_and_open(
         start.require_devices_fit(config)
         if config.train.init_from and not steps:
             start.require_source_fits(config)
-    if trains or "rollout" in modes:
-        check_parts(config, training=trains)
+    outside_parts.check(config, modes if trains else modes - {"train"})
     if "probe" in modes:  # It is how an author finds the leak that breaks a claim.
         build_model(config)
     if modes == {"report"}:
@@ -82,7 +81,7 @@ def check_and_open(
     if trains and config.model.actions and not dataset.has_actions:
         runtime.say("warning: this data has no actions, so the model will learn to follow none")
     if trains and "evaluate" in modes and runtime.is_lead():
-        for metric, reason in protocol.missing_weights(config.eval).items():
+        for metric, reason in scoring.missing_weights(config.eval).items():
             runtime.say(f"warning: {metric} will not be scored: {reason}")
     return unseen
 

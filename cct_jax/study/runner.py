@@ -2,19 +2,24 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+import jax
+
+from cct_jax import pipeline
 from cct_jax._support import settings
 from cct_jax._support.errors import CctError, require, require_choice
 from cct_jax.config import RunConfig
-from cct_jax.pipeline import scores
+from cct_jax.metrics.table import METRICS
+from cct_jax.pipeline import outside_parts, scores
 from cct_jax.report.draw.written import Report
 from cct_jax.study import grid, inputs, old_cells
 from cct_jax.study.config import StudyConfig
 from cct_jax.study.known_parts import KnownParts
 from cct_jax.study.launchers import LAUNCHERS
 from cct_jax.study.tasks import Task, tasks_of, write_job
-from cct_jax.workdir import Workdir, ownership, records
+from cct_jax.workdir import Workdir, ownership, pins, records
 from cct_jax.workdir.formats import write_record
 
 
@@ -34,6 +39,7 @@ def run_study(
         )
         return None
 
+    _check_outside_parts(cells)
     with folder.lock():
         ownership.require_free_for("study", workdir)  # another process may have come and gone
         added = {"import_path": known.import_path, "study": settings.as_dict(study)}
@@ -68,6 +74,18 @@ def write_study_report(base: RunConfig, study: StudyConfig, workdir: Path) -> Re
     report = write_report(study, tasks, root)
     print(f"Report: {Workdir(workdir).report}")
     return report
+
+
+def _check_outside_parts(cells: list[grid.Cell]) -> None:
+    configs = (
+        replace(cell.config, seed=0)
+        for cell in cells
+        if pins.outside_parts(cell.config) or not METRICS.keys() >= set(cell.config.eval.metrics)
+    )
+    for config in dict.fromkeys(configs):
+        with jax.default_device(jax.devices("cpu")[0]):  # The accelerators are for the workers.
+            config.require_backbone_fits()
+            outside_parts.check(config, pipeline.MODES)
 
 
 def _run_pending(tasks: list[Task], study: StudyConfig, unreadable: dict[str, str]) -> None:

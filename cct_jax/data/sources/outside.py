@@ -54,7 +54,7 @@ def open_outside(config: DataConfig) -> Dataset:
     return open_prepared(config, f"{config.name} {config.path}".strip(), stamp, source)
 
 
-def check_dataset(dataset: Any, config: DataConfig = DataConfig()) -> None:  # noqa: B008 (frozen)
+def check_dataset(dataset: Any, *, config: DataConfig = DataConfig()) -> None:  # noqa: B008
     """Raises an `InputError` that names how a dataset's first clips break its contract, if they do.
 
     Args:
