@@ -21,7 +21,6 @@ def test_the_worked_example(tmp_path):
     env = os.environ | {
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONPATH": f"{REPOSITORY}:{site}",
-        "PIP_TARGET": str(site),
         "XLA_FLAGS": "",
     }
 
@@ -43,7 +42,7 @@ def test_the_worked_example(tmp_path):
 
     text = (REPOSITORY / "docs/extending.md").read_text()
     first, alone = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)[:2]
-    shell(first)
+    shell(first.replace("pip install", "pip install --target site"))
     shutil.rmtree(tmp_path / "examples/my_lab/my_lab")  # Only the installed copy is left.
     shell(alone)
     checks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)[-1]
