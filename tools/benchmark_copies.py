@@ -85,6 +85,17 @@ def fixed_camera(rng: Rng) -> Video:
     return (video + rng.integers(-3, 4, video.shape, np.int16)).clip(0, 255).astype(np.uint8)
 
 
+def grid(rng: Rng) -> Video:
+    """A few dozen states, so that any two episodes share most of their frames."""
+    video, place = np.full((60, 32, 32, 3), 40, np.uint8), np.zeros(2, int)
+    for frame in video:
+        y, x = 6 * place
+        frame[y : y + 6, x : x + 6] = 255, 0, 0
+        place[rng.integers(2)] += rng.integers(-1, 2)
+        place = place.clip(0, 4)
+    return video
+
+
 def maze(rng: Rng) -> Video:
     mazes = open_dataset(DataConfig(resolution=32)).train
     return mazes.read(np.array([[rng.integers(2**32), 0]]), 128, 1).video[0]
@@ -117,6 +128,7 @@ KINDS: dict[str, Callable[[Rng], Video]] = {
     "digits": digits,
     "fixed camera": fixed_camera,
     "pong": pong,
+    "grid": grid,
     "cart-pole": cart_pole,
 }
 CHANGES: dict[str, Callable[[Video], Video]] = {
@@ -126,6 +138,7 @@ CHANGES: dict[str, Callable[[Video], Video]] = {
     "crf 30": functools.partial(encoded, crf=30),
     "half size": lambda video: resized(video, video.shape[1] // 2),
     "half size, crf 23": lambda video: encoded(resized(video, video.shape[1] // 2)),
+    "30 to 24 a second, crf 23": lambda video: encoded(np.delete(video, np.s_[4::5], 0)),
     "8 pixels": lambda video: resized(video, 8),
 }
 

@@ -132,12 +132,16 @@ def _pair(
 
 
 def _require_same_rate(clips: ClipSet, real: ClipSet, is_paired: bool) -> None:
-    """Without pairs, the real clips may have a spread of rates, and the others must lie in it."""
+    """Without pairs, the real clips may have a spread of rates, and the others must be typical."""
     theirs = real.rates
     known = [rate for rate in theirs if rate]
     if not known:
         return
     slowest, fastest = min(known), max(known)
+    low, high = np.quantile(known, 0.25, method="lower"), np.quantile(known, 0.75, method="higher")
+    if own := [rate for rate in clips.rates if rate]:
+        is_typical = low <= np.median(own) <= high
+        slowest, fastest = (slowest, fastest) if is_typical else (float(low), float(high))
     for index, rate in enumerate(clips.rates):
         other = theirs[index] if is_paired else rate and min(max(rate, slowest), fastest)
         if not rate or not other or math.isclose(rate, other, rel_tol=RATE_TOLERANCE):

@@ -29,8 +29,9 @@ def copied_frames(generated: ClipSet, real: ClipSet, is_paired: bool) -> int:
     errors = np.array([_errors(*pair) for pair in zip(generated, real, strict=True)])
     fine, coarse = errors[..., 0], errors[..., 1]
     exact = int(np.argmax(fine.any(0)))
+    typical = _typical(fine)
     # A video codec may repeat the first frames exactly, and the rest of the context only nearly.
-    if exact and not any(generated.rates + real.rates):
+    if exact and typical[exact] > FLUTTER:
         return exact
     worst = np.maximum.accumulate(coarse.mean(0))
     steps = [
@@ -39,7 +40,6 @@ def copied_frames(generated: ClipSet, real: ClipSet, is_paired: bool) -> int:
         if worst[k - 1] <= ROUGH
         and any(_is_step(each, k, 1.4 if worst[k - 1] <= CLOSE else 3) for each in (fine, coarse))
     ]
-    typical = _typical(fine)
     highest = max(steps, key=lambda k: typical[k], default=exact)
     return next((k for k in steps if typical[k] > FLUTTER), highest)
 
@@ -54,7 +54,7 @@ def _is_step(errors: Errors, frame: int, least_ratio: float) -> bool:
     before, here, after = mean[:frame], mean[frame], mean[frame + 1 : frame + 4]
     level = before.max()
     if frame == 1:  # Nothing shows how the error grew before, so compare how it grows next.
-        is_sudden = here / level >= max(2.5, 2 * after[0] / here if after.size else 0)
+        is_sudden = here / level >= max(2.5, after[0] / here if after.size else 0)
     else:  # Even an error that doubles with each frame rises only twice as much as before.
         is_sudden = here - level >= 3 * (np.diff(before).max(initial=0) + NOISE)
     is_high = here >= least_ratio * level

@@ -12,6 +12,9 @@ def partners(generated: list[str], real: list[str]) -> list[int] | None:
     """For each real name, the index of its generated one. None unless all have exactly one."""
     for identify in _IDENTITIES:
         ours, theirs = identify(_plain(generated)), identify(_plain(real))
+        # If both sets say more after the number, what they say disagrees.
+        if identify is _leading_number and ours != _own_tokens(_plain(generated)):
+            theirs = _own_tokens(_plain(real))
         places = {identity: index for index, identity in enumerate(ours)}
         if len(places) == len(ours) == len(theirs) and places.keys() == set(theirs):
             return [places[identity] for identity in theirs]

@@ -39,7 +39,7 @@ def test_the_usual_names_are_held_out_at_any_depth(name):
         ("train_test_split/train/,train_test_split/val/", "TH"),
         ("train/a/,train/b/", "TT"),
         ("trains/,contest/,latest/,valley/,device/", "TTTTT"),
-        ("train_station/,test_tube/,beach/", "TTT"),
+        ("train_station/,beach/", "TT"),
         ("test.mp4,holiday.mp4", "TT"),
         ("train1.mp4,driving test.mp4,car.mp4", "TTT"),
     ],
@@ -58,6 +58,9 @@ def test_a_clear_layout_is_followed(paths, expected):
         "test/",
         "val/,test/",
         "clips/,eval/",
+        "gameplay/,gameplay_test/",
+        "day1/,day2/,final_test/",
+        "seen/,unseen/",
         "train.npz,test.npz,other.npz",
     ],
 )

@@ -99,6 +99,34 @@ def test_short_excerpts_and_overlapping_chunks_are_found():
     assert not covered(matcher, video[60:])
 
 
+@pytest.mark.parametrize(("length", "stride"), [(16, 12), (32, 20), (32, 8), (16, 4)])
+def test_no_frame_that_sliding_windows_share_is_scored(tmp_path, length, stride):
+    video = scene(0, 200)
+    for start in range(0, len(video) - length + 1, stride):
+        side = "train" if start // stride % 5 else "test"
+        save_npy(tmp_path / side / f"{start}.npy", video[start : start + length])
+    save_npy(tmp_path / "test/new.npy", scene(1))
+    dataset = open_folder(tmp_path)
+    train, held_out = (
+        {frame.tobytes() for video, _ in whole_clips(side) for frame in video}
+        for side in (dataset.train, dataset.held_out)
+    )
+    assert len(held_out) >= 40 and not train & held_out
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        np.delete(np.arange(100), 50),
+        np.insert(np.arange(100), 50, 50),
+        *(np.arange(0, 100, pace).astype(int) for pace in (1.2, 1.25, 1 / 1.2, 3)),
+    ],
+)
+def test_a_copy_with_other_timing_is_found(kept):
+    matcher = Matcher(seen_of([scene(seed, 100) for seed in range(5)]))
+    assert covered(matcher, scene(0, 100)[kept]) == set(range(len(kept)))
+
+
 def test_a_still_or_black_stretch_is_no_copy():
     still, black = scene(0)[:1].repeat(120, axis=0), np.zeros((120, 32, 32, 3), np.uint8)
     matcher = Matcher(seen_of([np.concatenate([start, scene(1)]) for start in (still, black)]))
@@ -111,7 +139,11 @@ def test_mazes_are_not_copies_for_all_opening_with_a_spin():
     maze = open_dataset(DataConfig(resolution=16))
     videos = maze.held_out.read(np.array([(episode, 0) for episode in range(40)]), 60, 1).video
     matcher = Matcher(seen_of(videos))
-    assert not any(covered(matcher, video, str(i)) for i, video in enumerate(videos))
+    found = {i: covered(matcher, video, str(i)) for i, video in enumerate(videos)}
+    assert sum(map(len, found.values())) < 0.03 * 40 * 60
+    for i, frames in found.items():  # Two mazes can have a corridor in common.
+        others = {frame.tobytes() for video in np.delete(videos, i, 0) for frame in video}
+        assert sum(videos[i, t].tobytes() not in others for t in frames) <= len(frames) / 4
     assert maze.unseen_by(maze.seen()).left_out == 0
     assert maze.seen() == open_dataset(DataConfig(resolution=8)).seen() != Seen()
 

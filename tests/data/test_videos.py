@@ -191,6 +191,13 @@ def test_mixed_image_sequences_are_refused(tmp_path, patterns):
         read_clip(tmp_path)
 
 
+def test_a_gap_in_padded_numbers_is_not_taken_for_a_clock(tmp_path):
+    for number in (58, 59, 100, 101):
+        Image.fromarray(VIDEO[0]).save(tmp_path / f"frame_{number:06}.png")
+    with pytest.raises(InputError, match="missing frames between frame_000059"):
+        read_clip(tmp_path)
+
+
 def test_several_clips_in_one_array_are_never_joined(tmp_path):
     save_npy(tmp_path / "a.npy", np.stack([VIDEO, GREY]))
     np.testing.assert_array_equal(stretches(tmp_path / "a.npy"), [VIDEO, GREY])
@@ -358,6 +365,9 @@ def test_workdirs_and_the_cache_are_never_clips(tmp_path, monkeypatch):
     assert find_clips(tmp_path) == [tmp_path / "mine/0.npy"]
     assert find_clips(tmp_path / "runs/a") == [tmp_path / "runs/a/mine.npy"]
     assert find_clips((tmp_path / real).parent) == [tmp_path / real]
+    write_files(tmp_path, {"runs/a/checkpoints/5/checkpoint.json": b""})
+    (tmp_path / "runs/a/config.json").unlink()
+    assert find_clips(tmp_path) == [tmp_path / "mine/0.npy"]
 
 
 def test_one_range_serves_a_whole_set(tmp_path):
@@ -383,6 +393,10 @@ def test_one_range_serves_a_whole_set(tmp_path):
     for arrays in ([VIDEO / 255 - 0.5], [VIDEO / 255, signed, signed], [VIDEO / 255, VIDEO * 1.0]):
         with pytest.raises(InputError, match=r"unclear.*--range="):
             decided(*arrays)
+    stray = np.arange(VIDEO.size).reshape(VIDEO.shape) == 0
+    for faint, value in ((VIDEO / 255 - 0.5, 0.8), (VIDEO / 200, 9)):
+        with pytest.raises(InputError, match="unclear"):
+            decided(np.where(stray, value, faint), faint, faint)
     with pytest.raises(InputError, match=r"far outside its range of 0\.\.1"):
         decided(signed, given="0..1")
 

@@ -71,6 +71,16 @@ def test_an_error_that_only_grows_is_not_context(growth, is_still):
     assert copied_frames(ClipSet(with_noise(real, growth), "a"), ClipSet(real, "b"), True) == 0
 
 
+def test_context_that_is_exact_only_at_first_is_found_whole():
+    deviation = np.select([TIME == 1, TIME <= 4], [0, 2], 20 + TIME)
+    assert copied_frames(ClipSet(with_noise(REAL, deviation), "a"), ClipSet(REAL, "b"), True) == 4
+
+
+def test_one_lossy_frame_is_found_before_an_error_that_doubles():
+    deviation = np.where(TIME == 1, 3, np.minimum(2.5 * 2.0**TIME, 40))
+    assert copied_frames(ClipSet(with_noise(REAL, deviation), "a"), ClipSet(REAL, "b"), True) == 1
+
+
 def test_a_codec_alone_or_a_cut_in_one_clip_is_not_context(tmp_path):
     real, generated = ClipSet(REAL, "real"), with_noise(REAL, 2)
     assert copied_frames(ClipSet(through_codec(REAL, tmp_path), "a"), real, True) == 0
@@ -105,6 +115,8 @@ def test_names_pair_by_what_is_their_own(generated, real):
         ("0 1", "beach city"),
         ("0_a 0_b 1_a", "0 1 2"),
         ("a a b", "a b c"),
+        ("s1_take2 s2_take1", "s1_take1 s2_take2"),
+        ("0_run 1_walk 2_jump", "0_jump 1_run 2_walk"),
     ],
 )
 def test_names_that_leave_doubt_do_not_pair(generated, real):
@@ -126,10 +138,11 @@ def test_unequal_frame_rates_are_refused(tmp_path):
     def at(*rates):
         folder = tmp_path / "-".join(map(str, rates))
         for index, rate in enumerate(rates):
-            save_timed(folder / f"{index}.mkv", REAL[index], np.arange(12) * 1000 / rate)
+            save_timed(folder / f"{index}.mkv", REAL[index % 4], np.arange(12) * 1000 / rate)
         return folder
 
-    for generated, real in (((8, 8), (24, 24)), ((25, 25), (25, 24)), ((8, 8), (24, 30, 24))):
+    unequal = [((8, 8), (24, 24)), ((25, 25), (25, 24)), ((8, 8), (24, 30, 24))]
+    for generated, real in [*unequal, ((8, 8), (24, 24, 6, 24, 24))]:
         with pytest.raises(InputError, match=r"frames a second and .* has 24"):
             compared(at(*generated), at(*real))
     for index in range(2):

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from cct_jax.data.copies.landmarks import Landmarks
 from cct_jax.data.copies.likeness import LEAST_MOTION, unlikeness
-from cct_jax.data.copies.seen import Seen
+from cct_jax.data.copies.seen import Match, Seen
 from cct_jax.data.copies.signatures import COARSE, LOOK, Signatures, cuts, in_levels
 
-MATCHER_VERSION = 1  # raise it whenever the same footage would give other matches
+MATCHER_VERSION = 2  # raise it whenever the same footage would give other matches
 SPEEDS = (1, 2, 0.5)  # a copy may also have twice or half the frame rate
 KEY_SAMPLES = 4
 KEY_WIDTH = 12
@@ -32,12 +33,6 @@ LONG_RUN = 96  # frames; no likeness lasts so long by chance
 RIVALS, MARGIN = 2, 3
 
 
-class Match(NamedTuple):
-    digest: str  # of the seen clip
-    start: int
-    stop: int
-
-
 class _Run(NamedTuple):
     match: Match
     unlikeness: float
@@ -48,7 +43,7 @@ class Matcher:
     def __init__(self, seen: Seen) -> None:
         from scipy.spatial import KDTree  # slow to import, and a cached search needs none
 
-        self._seen = seen
+        self._seen, self._landmarks = seen, Landmarks(seen)
         self._owners = np.repeat(np.arange(len(seen.pieces)), np.diff(seen.bounds))
         last = len(seen.samples) - KEY_SAMPLES + 1
         firsts = np.flatnonzero(self._owners[: max(last, 0)] == self._owners[KEY_SAMPLES - 1 :])
@@ -72,7 +67,7 @@ class Matcher:
         for key in likeliest[: FEWEST_ALIGNMENTS + len(signatures) // FRAMES_PER_ALIGNMENT]:
             voters = np.array([sample for sample, _ in votes[key]])
             runs += self._runs(signatures, cut_follows, *key, voters)
-        return _standing_out(runs)
+        return _standing_out(runs) + self._landmarks.find(signatures, own_digest)
 
     def _proposals(
         self, signatures: Signatures, own_digest: str

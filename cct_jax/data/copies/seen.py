@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int, Int16, Shaped
@@ -22,6 +23,14 @@ PIECE = np.dtype([("digest", "S24"), ("start", "<i8"), ("length", "<i8"), ("gap"
 GAPS = (2, 4, 8, 16, 32)  # the first that keeps a set within the budget is used
 SAMPLE_BUDGET = 2**20
 FEWEST_SAMPLES = 8  # a short piece is signed more densely, to have this many
+
+
+class Match(NamedTuple):
+    """Frames of a clip that copy seen footage."""
+
+    digest: str  # of the seen clip
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True, eq=False)

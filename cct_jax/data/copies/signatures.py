@@ -7,7 +7,7 @@ version of `Seen`.
 import functools
 
 import numpy as np
-from jaxtyping import Bool, Float, Int16, UInt8
+from jaxtyping import Bool, Float, Int, Int16, UInt8
 
 # Each term is (channel of YCbCr, frequency down, frequency across).
 _MEANS = [(channel, 0, 0) for channel in range(3)]
@@ -39,7 +39,7 @@ def sign(video: UInt8[np.ndarray, "time size size 3"]) -> Signatures:
     return np.rint(rows.reshape(frames, -1) @ rest).astype(np.int16)
 
 
-def in_levels(signatures: Signatures) -> Levels:
+def in_levels(signatures: Int[np.ndarray, "*rows terms"]) -> Float[np.ndarray, "*rows terms"]:
     """Scaled so that a distance is the root mean square difference of two blurred frames."""
     return signatures.astype(np.float32) / UNITS_PER_LEVEL
 

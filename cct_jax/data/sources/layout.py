@@ -130,7 +130,11 @@ def _read_folder(places: Sequence[Place], folder: Place, ignored: set[Place]) ->
             continue
         inner = _read_folder(inside, entry, ignored)
         reading.sides.update(inner.sides)
-        if (TRAIN, False) in kinds and not all(_side_of(place, inner.sides) for place in inside):
+        # Such as gameplay_test/ beside gameplay/. It may also be test_tube/, so ask.
+        name = parsed.get(entry)
+        may_be_test = (name and name.side == TEST) or entry[-1].casefold() == "unseen"
+        is_in_doubt = (TRAIN, False) in kinds or (may_be_test and len(below) > 1)
+        if is_in_doubt and not all(_side_of(place, inner.sides) for place in inside):
             reading.unclear.append(entry)
         else:
             reading.unclear.extend(inner.unclear)

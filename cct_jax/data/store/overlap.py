@@ -16,8 +16,8 @@ from tqdm import tqdm
 from cct_jax._support.errors import InputError
 from cct_jax._support.files import atomic_path, digest
 from cct_jax._support.threads import map_ahead, usable_cores
-from cct_jax.data.copies.matching import MATCHER_VERSION, Match, Matcher, runs_of
-from cct_jax.data.copies.seen import FORMAT_VERSION, Seen
+from cct_jax.data.copies.matching import MATCHER_VERSION, Matcher, runs_of
+from cct_jax.data.copies.seen import FORMAT_VERSION, Match, Seen
 from cct_jax.data.copies.signatures import TERMS, Signatures, sign
 from cct_jax.data.store import Store, open_records
 from cct_jax.data.store.derived import remembered

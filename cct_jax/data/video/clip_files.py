@@ -139,4 +139,4 @@ def _is_workdir(folder: Path, files: list[str]) -> bool:
         ours = {"diffusion", "consistency", "study", "rollout", "step"}
         if isinstance(record, dict) and "format_version" in record and ours & record.keys():
             return True
-    return False
+    return any(folder.glob("checkpoints/*/checkpoint.json"))

@@ -120,8 +120,9 @@ def _readings(
         stamps = ["".join(row) for row in zip(*leading, last, strict=True)]
         if len(leading) == 1 and len(leading[0][0]) >= 9:  # These are Unix seconds and a fraction.
             yield [int(stamp) for stamp in stamps]
-        # Names such as 0059 and 1_11 are more likely a frame's number, or a clip's and a frame's.
-        if len(leading) > 1 or len(stamps[0]) >= 6 or (leading and is_padded):
+        # Names such as 000059 and 1_11 are more likely a frame's number, or a clip's and a frame's.
+        is_long = len(stamps[0]) >= 6 and not stamps[0].startswith("00")
+        if len(leading) > 1 or is_long or (leading and is_padded):
             for read in (_date, lambda text: _clock(text, 3), lambda text: _clock(text, 2)):
                 with contextlib.suppress(ValueError):
                     yield [read(stamp) for stamp in stamps]

@@ -88,13 +88,15 @@ def decide_range(
     low, high = min(e.low for e in extents.values()), max(e.high for e in extents.values())
     found = f"its values run from {low:.4g} to {high:.4g}"
     decided, strays = None, []
+    # Half of the clips must show a range, so that one stray pixel decides nothing.
+    reach = np.quantile([max(-e.low, e.high) for e in extents.values()], 0.5, method="higher")
     if low >= -ROUNDING and high <= 1 + ROUNDING:
         decided = UNIT
-    elif low >= -ROUNDING and 8 < high <= 255 + ROUNDING:
+    elif low >= -ROUNDING and reach > 8 and high <= 255 + ROUNDING:
         decided = BYTES
         strays = [clip for clip, e in extents.items() if 0 < e.high <= 1 + ROUNDING]
     # Fainter values could also be -0.5..0.5, or 0..1 that was never clipped.
-    elif low < -0.25 and 0.75 < max(-low, high) <= 1 + ROUNDING:
+    elif low < -0.25 and reach > 0.75 and max(-low, high) <= 1 + ROUNDING:
         decided = SIGNED
         bright = [clip for clip, e in extents.items() if e.low >= 0]
         # A few bright clips are natural. Many are not, nor is one that stops exactly at mid-grey.
@@ -173,7 +175,9 @@ def image_pixels(image: Image.Image) -> Frame:
     return np.asarray(image.convert("RGB"))
 
 
-def fit_square(frame: Frame, resolution: int, pixel_aspect: float = 1.0) -> Frame:
+def fit_square(
+    frame: Frame, resolution: int, pixel_aspect: float = 1.0
+) -> UInt8[np.ndarray, "size size 3"]:
     """The central square as it is displayed, resized with antialiased bilinear filtering."""
     height, width = frame.shape[:2]
     rows = max(1, min(height, round(width * pixel_aspect)))

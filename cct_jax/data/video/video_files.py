@@ -85,7 +85,9 @@ def intact_frames(
     for frame in _decoded(container, stream, damaged):
         if frame is None or frame.is_corrupt:
             if not is_broken:
-                yield Break(f"{path} is corrupt or cut short after {count:,} frames")
+                yield Break(
+                    f"{path} is corrupt, cut short or missing frames after {count:,} frames"
+                )
             waiting, is_broken = [], True
         elif frame.key_frame or not is_broken:
             waiting.append(frame)
