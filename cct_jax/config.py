@@ -23,7 +23,10 @@ SCHEMES = {
 TRAINED_WITH = ("data.name", "model.backbone", "scheme.objective")
 PART_KEYS = (*TRAINED_WITH, "rollout.solver")
 # These only lead to footage or to weights. What counts is the content that they lead to.
-SOURCES = ("data.path", "data.held_out", "data.pixel_range", "train.init_from", "rollout.video")
+SOURCES = (
+    *("data.path", "data.held_out", "data.assume_unseen", "data.pixel_range"),
+    *("train.init_from", "rollout.video"),
+)
 # Settings that leave the weights at a given step as they are, up to rounding.
 _FREE_TO_CHANGE = (
     "import_path",

@@ -73,6 +73,7 @@ def test_the_defaults_that_stand_for_what_a_record_lacks_are_pinned():
     added_since = {key: value for key, value in keys.DEFAULTS.items() if key not in stored}
     assert added_since == {
         "data.held_out": "",
+        "data.assume_unseen": False,
         "data.pixel_range": "",
         "scheme.objective": "paper",
         "import_path": (),

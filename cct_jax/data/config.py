@@ -17,6 +17,7 @@ class DataConfig:
     max_clips: int = 0  # prepare only the first clips of each split; 0 is all
     held_out_fraction: float = 0.1  # for sources without a held-out split of their own
     held_out: str = ""  # folders or files, with commas between, or by_hash; "" reads the layout
+    assume_unseen: bool = False  # score even if the record of what was trained on is missing
     pixel_range: str = ""  # of float arrays, such as -1..1; "" judges it from their values
     video_key: str = ""  # which feature, if a TFDS dataset has several videos
     memory_gb: float = 1.0  # training frames that fit in this are decoded once and kept

@@ -11,6 +11,7 @@ from cct_jax._support.errors import require
 from cct_jax.assembly import build_model
 from cct_jax.config import RunConfig
 from cct_jax.data import windows
+from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
 from cct_jax.inference import run_inputs
 from cct_jax.inference.sampling import require_frames_fit
@@ -72,6 +73,7 @@ def check_and_open(
             "start it again, and it will use them as they are now",
         )
     if held_out_rollout:
+        _require_footage_on_record(config, own.unrecorded(dataset))
         frames = config.data.context + config.rollout.horizon
         windows.require_held_out(unseen.dataset, config.data, config.rollout.num_clips, frames)
     if trains and config.model.norm == "frame" and part_names.is_outside(config.model.backbone):
@@ -84,6 +86,20 @@ def check_and_open(
         for metric, reason in scoring.missing_weights(config.eval).items():
             runtime.say(f"warning: {metric} will not be scored: {reason}")
     return unseen
+
+
+def _require_footage_on_record(config: RunConfig, unrecorded: set[str]) -> None:
+    """Runs from before format 3 have no record, and a later run's may be lost."""
+    if not unrecorded or config.data.assume_unseen or config.data.name == "maze":
+        return
+    maze = open_dataset(DataConfig(resolution=config.data.resolution))
+    require(
+        unrecorded == {maze.fingerprint},  # No file is a copy of the maze.
+        "the model was trained on other clips than these, or on another split of them, and has no "
+        "record of which, so the held-out clips may be among them. Give it its own clips with "
+        "data.path; for a folder that 0.1.0 pooled, set data.held_out=by_hash. If you know that "
+        "the held-out clips are new to the model, set data.assume_unseen=True",
+    )
 
 
 def _check_rollout(config: RunConfig, workdir: Workdir, steps: list[int]) -> None:

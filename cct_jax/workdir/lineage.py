@@ -47,6 +47,11 @@ class Lineage:
         }
         return {name: seen for name, seen in found.items() if seen is not None}
 
+    def unrecorded(self, dataset: Dataset) -> set[str]:
+        """The sets of clips that were trained on here, and whose record is missing."""
+        others = set(self.clips) - {dataset.fingerprint, UNKNOWN}
+        return {name for name in others if not _file(self.folder, name).exists()}
+
     def save_seen(self, folder: Path, dataset: Dataset) -> None:
         """Puts the known sets in `folder`, but for those that are whole there already."""
         lacking = tuple(name for name in self.clips if not records.is_whole(_file(folder, name)))
@@ -60,8 +65,8 @@ class Lineage:
             return None
         except InputError as error:
             raise InputError(
-                f"{error}. Restore it from a copy, or delete it: scores then say that the model "
-                "was trained on unknown data"
+                f"{error}. Restore it from a copy, or delete it and set data.assume_unseen=True "
+                "if you know that the held-out clips are new to the model"
             ) from error
 
 

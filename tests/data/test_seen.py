@@ -139,11 +139,7 @@ def test_mazes_are_not_copies_for_all_opening_with_a_spin():
     maze = open_dataset(DataConfig(resolution=16))
     videos = maze.held_out.read(np.array([(episode, 0) for episode in range(40)]), 60, 1).video
     matcher = Matcher(seen_of(videos))
-    found = {i: covered(matcher, video, str(i)) for i, video in enumerate(videos)}
-    assert sum(map(len, found.values())) < 0.03 * 40 * 60
-    for i, frames in found.items():  # Two mazes can have a corridor in common.
-        others = {frame.tobytes() for video in np.delete(videos, i, 0) for frame in video}
-        assert sum(videos[i, t].tobytes() not in others for t in frames) <= len(frames) / 4
+    assert not any(covered(matcher, video, str(i)) for i, video in enumerate(videos))
     assert maze.unseen_by(maze.seen()).left_out == 0
     assert maze.seen() == open_dataset(DataConfig(resolution=8)).seen() != Seen()
 

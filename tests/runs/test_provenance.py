@@ -180,7 +180,10 @@ def test_what_an_ancestor_trained_on_is_not_scored(tmp_path):
     with pytest.raises(cct_jax.InputError, match="Restore it from a copy, or delete it"):
         preflight.check_and_open(config, Workdir(run), {"rollout"})
     shutil.rmtree(Workdir(run).seen)
-    assert preflight.check_and_open(config, Workdir(run), {"rollout"}).unknown_data
+    with pytest.raises(cct_jax.InputError, match="no record of which"):
+        preflight.check_and_open(config, Workdir(run), {"rollout"})
+    vouched = settings.replace(config, {"data.assume_unseen": True})
+    assert preflight.check_and_open(vouched, Workdir(run), {"rollout"}).unknown_data
 
 
 def test_a_test_set_of_copies_is_refused_before_training(tmp_path):

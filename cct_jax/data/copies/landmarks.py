@@ -117,7 +117,7 @@ def _at_an_even_pace(
     hole = HOLE * gap * pace
     # Episodes that open alike drift apart, and a copy lasts from end to end.
     unmarked = max(at[on_line].min() - start, stop - at[on_line].max())
-    if unmarked > min(hole, (stop - start) / 4) or count * hole < stop - start:
+    if unmarked > min(hole, (stop - start) / 4) or np.diff(at[on_line]).max() > 1.5 * hole:
         return None
     return 0 if start <= WOBBLE else start, frames if frames - stop <= WOBBLE else stop
 
