@@ -8,12 +8,13 @@ from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from cct_jax._support.errors import CctError
-from cct_jax.workdir import Workdir, checkpoints, records
+from cct_jax.workdir import Workdir, checkpoints, orbax_trees, records
 from cct_jax.workdir.formats import Record
+from cct_jax.workdir.orbax_trees import ocp
 
+ITEMS = ("params", "ema", "optimizer")
 MARKER = "commit_success.txt"
 TRASH = ".partial-deleted"  # Deleting in place could leave half a numbered folder after a kill.
 UNFINISHED = "orbax-checkpoint-tmp"  # the suffix of a folder that Orbax is writing
@@ -27,13 +28,13 @@ class CheckpointWriter(contextlib.ExitStack):
         super().__init__()
         self._workdir, self._provenance, self._keep_newest = workdir, provenance, keep_newest
         self._saving: tuple[int, dict[str, Any], bool] | None = None
-        self.enter_context(checkpoints.orbax_silenced())
+        self.enter_context(orbax_trees.silenced())
         workdir.checkpoints.mkdir(parents=True, exist_ok=True)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=self,
             todelete_subdir=TRASH,
             temporary_path_class=_MovableFolder,
-            multiprocessing_options=checkpoints.alone(),
+            multiprocessing_options=orbax_trees.alone(),
             async_options=ocp.AsyncOptions(
                 timeout_secs=PATIENCE_SECONDS,
                 post_finalization_callback=self._seal,
@@ -42,7 +43,7 @@ class CheckpointWriter(contextlib.ExitStack):
             create=False,
             lightweight_initialize=True,  # It then reads nothing that could be damaged.
         )
-        handlers = {name: checkpoints.handler() for name in checkpoints.ITEMS}
+        handlers = {name: orbax_trees.handler() for name in ITEMS}
         folder = workdir.checkpoints.absolute()
         self._manager = ocp.CheckpointManager(folder, options=options, item_handlers=handlers)
         self.callback(self._manager.close)
@@ -61,9 +62,9 @@ class CheckpointWriter(contextlib.ExitStack):
         if self._saving and not self._manager.is_saving_in_progress():
             self._wait()
 
-    def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
+    def should_preserve(self, saved: Sequence[Any], *, context: Any) -> list[bool]:
         """The manager asks this at each save, and deletes the others once the new one is whole."""
-        steps = [checkpoint.step for checkpoint in checkpoints]
+        steps = [checkpoint.step for checkpoint in saved]
         newest = sorted(steps)[-self._keep_newest :]
         return [step in newest or self._workdir.keep_mark(step).exists() for step in steps]
 

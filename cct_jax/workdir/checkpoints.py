@@ -5,13 +5,10 @@ checkpoints/STEP/ITEM/            params, and where the run has them, ema and op
 checkpoints/STEP/keep             present if the checkpoint is exempt from rotation
 """
 
-import contextlib
 import hashlib
-import logging
 import math
 import sys
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +21,6 @@ from cct_jax.workdir import Workdir, records
 from cct_jax.workdir.formats import Record
 from cct_jax.workdir.records import DamagedError
 
-ITEMS = ("params", "ema", "optimizer")
 # How TensorStore reports data that is garbled, cut short or missing.
 _LOST_DATA = ("DATA_LOSS", "OUT_OF_RANGE", "NOT_FOUND", "FAILED_PRECONDITION")
 
@@ -90,40 +86,10 @@ def checksum(tree: Any) -> str:
     return total.hexdigest()
 
 
-def alone() -> Any:
-    """Every process holds the whole state, so each reads or writes without the others."""
-    import orbax.checkpoint as ocp
+def _read(item: Path, may_be_damaged: bool = False) -> Any:
+    from cct_jax.workdir import orbax_trees
 
-    process = jax.process_index()
-    return ocp.options.MultiprocessingOptions(
-        primary_host=process, active_processes={process}, barrier_sync_key_prefix=f"cct{process}"
-    )
-
-
-def handler(**options: Any) -> Any:
-    import orbax.checkpoint as ocp
-
-    return ocp.PyTreeCheckpointHandler(multiprocessing_options=alone(), **options)
-
-
-@contextlib.contextmanager
-def orbax_silenced() -> Iterator[None]:
-    """Orbax logs a traceback for each error that it raises, and gives the root logger a handler."""
-    logger, theirs = logging.getLogger("absl"), logging.root.handlers[:]
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled, logging.root.handlers = was_disabled, theirs
-
-
-def _read(item: Path, **options: Any) -> Any:
-    """Not through a CheckpointManager, which must not open a folder that another is writing."""
-    import orbax.checkpoint as ocp
-
-    with orbax_silenced():
-        reader = ocp.Checkpointer(handler(**options), multiprocessing_options=alone())
-        return reader.restore(item.absolute())
+    return orbax_trees.read(item, may_be_damaged)
 
 
 def _read_old(item: Path, kept: str) -> Any:
@@ -133,7 +99,7 @@ def _read_old(item: Path, kept: str) -> Any:
     except (FileNotFoundError, ValueError) as error:
         raise DamagedError(f"{item / '_METADATA'} is missing or garbled") from error
     try:
-        tree = _read(item, type_handler_registry=_one_array_at_a_time())
+        tree = _read(item, may_be_damaged=True)
     except ValueError as error:
         if not str(error).startswith(_LOST_DATA) or "os_error_code" in str(error):
             raise
@@ -141,15 +107,3 @@ def _read_old(item: Path, kept: str) -> Any:
     if checksum(tree) != kept:
         raise DamagedError(f"{item} does not match its checksum")
     return tree
-
-
-def _one_array_at_a_time() -> Any:
-    """Reads that are still under way when another fails would each print a traceback."""
-    import orbax.checkpoint as ocp
-
-    class InTurn(ocp.type_handlers.NumpyHandler):
-        async def deserialize(self, infos: Any, args: Any = None) -> Any:
-            read = super().deserialize
-            return [(await read([info]))[0] for info in infos]
-
-    return ocp.type_handlers.create_type_handler_registry((np.ndarray, InTurn()))

@@ -103,7 +103,7 @@ def test_an_error_that_proves_no_damage_rolls_nothing_back(
     run = shutil.copytree(finished if source == "finished" else STORED / source, tmp_path / "run")
     (run / ".lock").touch()
     before = snapshot(run)
-    monkeypatch.setattr(checkpoints, "handler", fail)
+    monkeypatch.setattr("cct_jax.workdir.orbax_trees.handler", fail)
     assert "nothing was changed" in refusal(f"--workdir={run}", "--config.train.steps=30")
     assert snapshot(run) == before
 

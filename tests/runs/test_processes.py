@@ -76,7 +76,8 @@ def test_a_write_that_the_system_refuses_keeps_the_last_checkpoint(copied):
     before = snapshot(copied / "checkpoints")
     process = start_cct(f"--workdir={copied}", "--config.train.steps=30")
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (30_000, 30_000))
-    assert "error: could not save step 30" in finish(process, code=1)
+    output = finish(process, code=1)
+    assert "error: could not save step 30" in output and "Traceback" not in output
     assert snapshot(copied / "checkpoints") == before
 
 
