@@ -86,10 +86,10 @@ def checksum(tree: Any) -> str:
     return total.hexdigest()
 
 
-def _read(item: Path, may_be_damaged: bool = False) -> Any:
+def _read(item: Path) -> Any:
     from cct_jax.workdir import orbax_trees
 
-    return orbax_trees.read(item, may_be_damaged)
+    return orbax_trees.read(item)
 
 
 def _read_old(item: Path, kept: str) -> Any:
@@ -99,7 +99,7 @@ def _read_old(item: Path, kept: str) -> Any:
     except (FileNotFoundError, ValueError) as error:
         raise DamagedError(f"{item / '_METADATA'} is missing or garbled") from error
     try:
-        tree = _read(item, may_be_damaged=True)
+        tree = _read(item)
     except ValueError as error:
         if not str(error).startswith(_LOST_DATA) or "os_error_code" in str(error):
             raise

@@ -2,12 +2,12 @@
 
 import contextlib
 import logging
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 
 @contextlib.contextmanager
@@ -15,10 +15,20 @@ def silenced() -> Iterator[None]:
     """Orbax logs a traceback for each error that it raises, and configures a bare root logger."""
     logger, was_bare = logging.getLogger("absl"), not logging.root.handlers
     was_disabled, logger.disabled = logger.disabled, True
+    report = sys.unraisablehook
+
+    def report_others(unraisable: Any) -> None:
+        """When one array fails, TensorStore reports each of those that were still under way."""
+        if str(unraisable.exc_value) != "Event loop is closed":
+            report(unraisable)
+
+    sys.unraisablehook = report_others
     try:
         yield
     finally:
         logger.disabled = was_disabled
+        if not sys.exception():  # After a failure, more of them may yet come.
+            sys.unraisablehook = report
         if was_bare:
             del logging.root.handlers[:1]
 
@@ -35,22 +45,11 @@ def alone() -> ocp.options.MultiprocessingOptions:
     )
 
 
-def handler(**options: Any) -> ocp.PyTreeCheckpointHandler:
-    return ocp.PyTreeCheckpointHandler(multiprocessing_options=alone(), **options)
+def handler() -> ocp.PyTreeCheckpointHandler:
+    return ocp.PyTreeCheckpointHandler(multiprocessing_options=alone())
 
 
 @silenced()
-def read(item: Path, may_be_damaged: bool) -> Any:
+def read(item: Path) -> Any:
     """Not through a CheckpointManager, which must not open a folder that another is writing."""
-    arrays = _OneAtATime() if may_be_damaged else ocp.type_handlers.NumpyHandler()
-    registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, arrays))
-    reader = handler(type_handler_registry=registry)
-    return ocp.Checkpointer(reader, multiprocessing_options=alone()).restore(item.absolute())
-
-
-class _OneAtATime(ocp.type_handlers.NumpyHandler):
-    """Reads that are still under way when another fails would each print a traceback."""
-
-    async def deserialize(self, infos: Any, args: Any = None) -> Any:
-        read_arrays = super().deserialize
-        return [(await read_arrays([info]))[0] for info in infos]
+    return ocp.Checkpointer(handler(), multiprocessing_options=alone()).restore(item.absolute())

@@ -97,7 +97,7 @@ def test_a_damaged_checkpoint_is_passed_over_and_kept(finished, copied, damage, 
 def test_an_error_that_proves_no_damage_rolls_nothing_back(
     finished, tmp_path, monkeypatch, source, error
 ):
-    def fail(**_):
+    def fail():
         raise error
 
     run = shutil.copytree(finished if source == "finished" else STORED / source, tmp_path / "run")
