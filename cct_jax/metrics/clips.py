@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import UInt8
 
 from cct_jax._support.errors import require
 from cct_jax._support.files import digest
@@ -16,11 +15,10 @@ from cct_jax.data import videos
 from cct_jax.data.video import pixels
 from cct_jax.data.video.array_files import is_array_file, stored_video
 from cct_jax.data.video.clip_files import Survey, survey
+from cct_jax.data.video.pixels import Clip
 from cct_jax.metrics.spool import Spool
 
 MAX_SPOOL_BYTES = 2**30  # for one set, since the temporary folder may be in memory
-
-Clip = UInt8[np.ndarray, "time height width 3"]
 
 
 class ClipSet:

@@ -1,4 +1,4 @@
-"""One run, from data to report. Every stage skips what is already done."""
+"""One run, from data to report. Each `--mode` has a module, and skips what is already done."""
 
 import contextlib
 import os
@@ -12,7 +12,8 @@ from cct_jax._support.errors import require, require_choice
 from cct_jax.config import RunConfig
 from cct_jax.inference.run import restore_run
 from cct_jax.metrics import summary
-from cct_jax.pipeline import loop, preflight, probe, rollouts, scores
+from cct_jax.pipeline import evaluate, prepare, probe, rollout
+from cct_jax.pipeline.train import loop
 from cct_jax.report.draw.written import Report
 from cct_jax.report.notices import about_the_clips
 from cct_jax.workdir import Workdir, pins
@@ -34,7 +35,7 @@ def run(
     config: RunConfig,
     workdir: str | os.PathLike,
     modes: Collection[str] = MODES,
-    comparison: preflight.Comparison | None = None,
+    comparison: prepare.Comparison | None = None,
 ) -> Outputs:
     """Runs the stages in `modes`. `evaluate` includes `rollout`; only `train` trains."""
     folder, modes = Workdir(Path(workdir).expanduser()), set(modes)
@@ -52,7 +53,7 @@ def run(
         pins.require_unedited(config)
     else:
         config = pins.for_stages(config, folder, modes)
-    unseen = preflight.check_and_open(config, folder, modes, comparison)
+    unseen = prepare.check_and_open(config, folder, modes, comparison)
     if modes == {"prepare"} and unseen:
         dataset = unseen.dataset
         runtime.say(
@@ -62,7 +63,7 @@ def run(
 
     runtime.wait_for_peers("checked")
     with folder.lock() if runtime.is_lead() else contextlib.nullcontext():
-        preflight.require_fits(config, folder, comparison)  # another process may have been here
+        prepare.require_fits(config, folder, comparison)  # another process may have been here
         unsaved = not (folder.has_results() and folder.config_file.exists())
         if runtime.is_lead() and unsaved and modes != {"report"}:
             folder.save_config(config)
@@ -83,14 +84,14 @@ def _after_training(
         for notice in about_the_clips(unseen.facts) if unseen else ():
             runtime.say(notice)
     if "rollout" in modes and model:
-        folder = rollouts.write_rollouts(model, workdir, None if config.rollout.video else unseen)
+        folder = rollout.write_rollouts(model, workdir, None if config.rollout.video else unseen)
         outputs = outputs._replace(rollout=folder)
         runtime.say(f"Rollouts: {folder / 'preview.gif'}")
     if not runtime.is_lead():
         return outputs
 
     if "evaluate" in modes and outputs.rollout and unseen:
-        path = scores.write_scores(config, outputs.rollout, unseen.dataset)
+        path = evaluate.write_scores(config, outputs.rollout, unseen.dataset)
         outputs = outputs._replace(scores=path)
         print(summary.summary(_publish(path, workdir.metrics_file)))
     if "probe" in modes:

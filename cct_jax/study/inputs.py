@@ -15,7 +15,7 @@ from cct_jax._support.errors import CctError
 from cct_jax.config import SOURCES, RunConfig, as_flat
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import Dataset, open_dataset
-from cct_jax.pipeline.preflight import Comparison
+from cct_jax.pipeline.prepare import Comparison
 from cct_jax.study.grid import Cell, group_by
 from cct_jax.workdir import keys, lineage, records
 from cct_jax.workdir.lineage import Lineage

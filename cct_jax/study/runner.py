@@ -12,7 +12,7 @@ from cct_jax._support import settings
 from cct_jax._support.errors import CctError, require, require_choice
 from cct_jax.config import RunConfig
 from cct_jax.metrics.table import METRICS
-from cct_jax.pipeline import outside_parts, scores
+from cct_jax.pipeline import evaluate, outside_parts
 from cct_jax.report.draw.written import Report
 from cct_jax.study import grid, inputs, old_cells
 from cct_jax.study.config import StudyConfig
@@ -89,7 +89,7 @@ def _check_outside_parts(cells: list[grid.Cell]) -> None:
 
 
 def _run_pending(tasks: list[Task], study: StudyConfig, unreadable: dict[str, str]) -> None:
-    metric_weights = functools.cache(scores.metric_weights)  # each call reads them all
+    metric_weights = functools.cache(evaluate.metric_weights)  # each call reads them all
     pending = [task for task in tasks if not _is_current(task, metric_weights)]
     print(f"{len(tasks) - len(pending)} of {len(tasks)} tasks are already done", flush=True)
     runnable = []
@@ -116,4 +116,4 @@ def _is_current(task: Task, metric_weights: Callable) -> bool:
     if task.result == "probe":
         return True
     available = metric_weights(config.eval, config.rollout.horizon, config.data.resolution)
-    return not scores.used_other_weights(records.read(output, "scores"), available)
+    return not evaluate.used_other_weights(records.read(output, "scores"), available)

@@ -15,8 +15,8 @@ from typing import Any
 
 from cct_jax._support import files, settings
 from cct_jax.config import RunConfig, training_identity
-from cct_jax.pipeline import rollouts
-from cct_jax.pipeline.preflight import Comparison
+from cct_jax.pipeline import rollout
+from cct_jax.pipeline.prepare import Comparison
 from cct_jax.study.grid import Cell, group_by
 from cct_jax.study.inputs import Inputs, name_of
 from cct_jax.study.runs import StoredRuns
@@ -67,7 +67,7 @@ class Task:
         output = self.root / name
         damaged = records.damaged_files(output, self.result)
         if self.result == "scores":
-            damaged += records.damaged_files(output.parent.parent / rollouts.RECORD, "rollout")
+            damaged += records.damaged_files(output.parent.parent / rollout.RECORD, "rollout")
         return damaged
 
     def status(self) -> str:

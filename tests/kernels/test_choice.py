@@ -9,7 +9,7 @@ from cct_jax._support import files, settings
 from cct_jax.inference import kernel_choice, sampling
 from cct_jax.models import dispatch, ops, trial
 from cct_jax.models.dispatch import Card, Plan
-from cct_jax.pipeline.start import stepper_with_kernels
+from cct_jax.pipeline.train.start import stepper_with_kernels
 from cct_jax.workdir import Workdir
 from tests.helpers import read_log, smoke
 from tests.kernels import helpers as calls

@@ -8,7 +8,7 @@ import pytest
 from cct_jax._support import files
 from cct_jax.inference import kernel_choice
 from cct_jax.models import dispatch, ops
-from cct_jax.pipeline.start import stepper_with_kernels
+from cct_jax.pipeline.train.start import stepper_with_kernels
 from tests.helpers import finish, read_log, smoke, start_cct
 from tests.kernels.helpers import needs_interpreter
 

@@ -11,7 +11,7 @@ import pytest
 
 import cct_jax
 from cct_jax._support import files
-from cct_jax.pipeline.recorder import Recorder
+from cct_jax.pipeline.train.recorder import Recorder
 from tests.helpers import STORED, read_log
 from tests.runs.helpers import newest
 

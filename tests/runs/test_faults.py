@@ -10,7 +10,7 @@ import cct_jax
 from cct_jax import pipeline
 from cct_jax._support import files, settings
 from cct_jax.metrics import measure
-from cct_jax.pipeline import loop
+from cct_jax.pipeline.train import loop
 from cct_jax.workdir import Workdir, checkpoints, records
 from cct_jax.workdir.checkpoint_writer import CheckpointWriter
 from tests.helpers import STORED, read_log, smoke, snapshot

@@ -12,7 +12,6 @@ from cct_jax.config import SCHEMES, RunConfig
 from cct_jax.data import windows
 from cct_jax.data.datasets import open_dataset
 from cct_jax.metrics.protocol import missing_weights
-from cct_jax.pipeline import rollouts
 from cct_jax.workdir import Workdir
 from tests.helpers import read_log, snapshot
 from tests.runs.helpers import CONFIG, cct, refusal
@@ -78,7 +77,7 @@ def test_an_interrupted_rollout_is_finished_and_batch_size_changes_nothing(copie
     whole, config = clips(folder / "generated"), settings.replace(CONFIG, {"rollout.batch_size": 1})
     shutil.rmtree(folder)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(rollouts, "write_preview", interrupt)
+        patch.setattr("cct_jax.pipeline.rollout.write_preview", interrupt)
         pipeline.run(config, copied, ["rollout"])
     (folder / "generated/00002.npy").write_bytes(b"")
     untouched = (folder / "generated/00000.npy").stat().st_mtime_ns

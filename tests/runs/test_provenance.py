@@ -10,7 +10,7 @@ import cct_jax
 from cct_jax import pipeline
 from cct_jax._support import files, settings
 from cct_jax.metrics import weights
-from cct_jax.pipeline import preflight, probe
+from cct_jax.pipeline import prepare, probe
 from cct_jax.report.stored import StoredResults
 from cct_jax.workdir import Workdir, keys, records
 from tests.helpers import snapshot
@@ -178,12 +178,12 @@ def test_what_an_ancestor_trained_on_is_not_scored(tmp_path):
     for path in Workdir(run).seen.iterdir():
         cut_short(path)
     with pytest.raises(cct_jax.InputError, match="Restore it from a copy, or delete it"):
-        preflight.check_and_open(config, Workdir(run), {"rollout"})
+        prepare.check_and_open(config, Workdir(run), {"rollout"})
     shutil.rmtree(Workdir(run).seen)
     with pytest.raises(cct_jax.InputError, match="no record of which"):
-        preflight.check_and_open(config, Workdir(run), {"rollout"})
+        prepare.check_and_open(config, Workdir(run), {"rollout"})
     vouched = settings.replace(config, {"data.assume_unseen": True})
-    assert preflight.check_and_open(vouched, Workdir(run), {"rollout"}).unknown_data
+    assert prepare.check_and_open(vouched, Workdir(run), {"rollout"}).unknown_data
 
 
 def test_a_test_set_of_copies_is_refused_before_training(tmp_path):

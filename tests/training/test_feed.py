@@ -9,7 +9,7 @@ import pytest
 from cct_jax.assembly import build_stepper
 from cct_jax.data.datasets import open_dataset
 from cct_jax.data.windows import train_batches
-from cct_jax.pipeline import feed
+from cct_jax.pipeline.train import feed
 from cct_jax.training.state import fresh_items, from_items
 from cct_jax.training.step import on_devices, parallel_steps
 from tests.data.helpers import noise, save_npy

@@ -10,7 +10,7 @@ from cct_jax.assembly import build_model, build_sampler, build_stepper
 from cct_jax.config import SCHEMES
 from cct_jax.core.rollout import advance, begin
 from cct_jax.data.clips import Batch
-from cct_jax.pipeline.feed import to_shard
+from cct_jax.pipeline.train.feed import to_shard
 from cct_jax.training.state import fresh_items, from_items, to_items
 from cct_jax.training.step import Shard, drop_actions, on_devices, parallel_steps
 from tests.helpers import TINY, smoke

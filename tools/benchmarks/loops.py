@@ -15,8 +15,8 @@ from cct_jax._support.isolation import take_turn
 from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset, open_dataset
 from cct_jax.data.sources import maze
-from cct_jax.pipeline import loop
-from cct_jax.pipeline.recorder import STEPS_IN_FLIGHT, Recorder
+from cct_jax.pipeline.train import loop
+from cct_jax.pipeline.train.recorder import STEPS_IN_FLIGHT, Recorder
 from cct_jax.training.state import TrainState
 from cct_jax.training.step import Outcome, Shard, Stepper, parallel_steps
 from cct_jax.workdir import Workdir

@@ -14,8 +14,8 @@ from cct_jax.data.video.video_writer import save_video
 from cct_jax.diffusion.guidance import calls_per_step
 from cct_jax.inference.run import Run
 from cct_jax.inference.sampling import Sampler
-from cct_jax.pipeline import feed
-from cct_jax.pipeline.start import stepper_with_kernels
+from cct_jax.pipeline.train import feed
+from cct_jax.pipeline.train.start import stepper_with_kernels
 from cct_jax.probes.influence import influence_matrix
 from cct_jax.specs import Params
 from cct_jax.training.state import fresh_items, from_items

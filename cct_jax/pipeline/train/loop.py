@@ -12,9 +12,9 @@ from cct_jax import runtime
 from cct_jax._support.errors import require
 from cct_jax.config import RunConfig
 from cct_jax.data.datasets import Dataset
-from cct_jax.pipeline import feed
-from cct_jax.pipeline.recorder import Recorder
-from cct_jax.pipeline.start import starting_point, stepper_with_kernels
+from cct_jax.pipeline.train import feed
+from cct_jax.pipeline.train.recorder import Recorder
+from cct_jax.pipeline.train.start import starting_point, stepper_with_kernels
 from cct_jax.training.state import from_items
 from cct_jax.training.step import on_devices, parallel_steps
 from cct_jax.workdir import Workdir, checkpoints

@@ -1,4 +1,6 @@
-"""Raises for whatever would stop a later stage, before the workdir is touched."""
+"""`--mode=prepare`, with which every mode begins: opens the data, and raises for whatever would
+stop a later stage, before the workdir is touched.
+"""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +18,8 @@ from cct_jax.data.datasets import open_dataset
 from cct_jax.inference import run_inputs
 from cct_jax.inference.sampling import require_frames_fit
 from cct_jax.metrics import scoring
-from cct_jax.pipeline import outside_parts, start
+from cct_jax.pipeline import outside_parts
+from cct_jax.pipeline.train import start
 from cct_jax.workdir import Workdir, lineage
 from cct_jax.workdir.lineage import Lineage, Unseen
 

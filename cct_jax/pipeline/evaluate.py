@@ -12,7 +12,7 @@ from cct_jax.data.datasets import Dataset
 from cct_jax.metrics import scoring, weights
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import extractor_for
-from cct_jax.pipeline.rollouts import RECORD, has_floor, held_out_clips
+from cct_jax.pipeline.rollout import RECORD, has_floor, held_out_clips
 from cct_jax.workdir import keys, records
 from cct_jax.workdir.formats import Record
 
