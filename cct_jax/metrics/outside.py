@@ -43,6 +43,12 @@ class OutsideMetric:
             f"{KEY}={self.name}: {wanted}, but gave shape {output.shape} for {len(videos)} inputs",
         )
         require(np.isfinite(output).all(), f"{KEY}={self.name} gave NaN or infinite values")
+        least, most = np.array(self.metric.bounds, np.float32)
+        require(
+            not is_distance or least <= output.min() <= output.max() <= most,
+            f"{KEY}={self.name} gave values from {output.min():g} to {output.max():g}, outside its "
+            "`bounds`",
+        )
         return output
 
     def over(self, videos: Iterable[np.ndarray], batch_frames: int) -> np.ndarray:
@@ -68,12 +74,13 @@ def open_metric(name: str) -> OutsideMetric:
     )
     better = getattr(part, "better", None)
     require_choice(f"`better` of {key}", better, ("lower", "higher"))
-    statistic, bounds = "mean", (-math.inf, math.inf)
+    statistic, bounds = "mean", getattr(part, "bounds", (-math.inf, math.inf))
+    require(np.shape(bounds) == (2,), f"`bounds` of {key} is {bounds!r}; give (least, most)")
     if kinds == ["clips"]:
         statistic, bounds = getattr(part, "statistic", "frechet"), (0, math.inf)
         require_choice(f"`statistic` of {key}", statistic, BETWEEN_SETS)
         require(better == "lower", f'{key} is a distance between sets, so `better` is "lower"')
-    metric = Metric(name, kinds[0], statistic, str(better), bounds)
+    metric = Metric(name, kinds[0], statistic, str(better), (float(bounds[0]), float(bounds[1])))
     return OutsideMetric(name, part, metric, files.digest(pinned))
 
 

@@ -50,7 +50,8 @@ def check_and_open(
         start.require_devices_fit(config)
         if config.train.init_from and not steps:
             start.require_source_fits(config)
-    outside_parts.check(config, modes if trains else modes - {"train"})
+    if not comparison:  # A study has checked them once for all its workers.
+        outside_parts.check(config, modes if trains else modes - {"train"})
     if "probe" in modes:  # It is how an author finds the leak that breaks a claim.
         build_model(config)
     if modes == {"report"}:

@@ -14,6 +14,17 @@ from tests.helpers import REPOSITORY, read_log
 
 pytestmark = pytest.mark.slow
 
+EXAMPLE = REPOSITORY / "examples/my_lab"
+PAGE = (REPOSITORY / "docs/extending.md").read_text()
+
+
+def test_the_page_shows_the_examples_own_code_and_it_passes_the_checks(monkeypatch):
+    *classes, checks = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    source = "".join(path.read_text() for path in EXAMPLE.glob("my_lab/*.py"))
+    assert len(classes) == 4 and all(code in source for code in classes)
+    monkeypatch.syspath_prepend(EXAMPLE)
+    exec(checks, {})
+
 
 def test_the_worked_example(tmp_path):
     site, study = tmp_path / "site", tmp_path / "runs/levels"
@@ -40,13 +51,10 @@ def test_the_worked_example(tmp_path):
     def losses(run):
         return [record["loss"] for record in read_log(run)]
 
-    text = (REPOSITORY / "docs/extending.md").read_text()
-    first, alone = re.findall(r"```sh\n(.*?)```", text, re.DOTALL)[:2]
+    first, alone = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)[:2]
     shell(first.replace("pip install", "pip install --target site"))
     shutil.rmtree(tmp_path / "examples/my_lab/my_lab")  # Only the installed copy is left.
     shell(alone)
-    checks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)[-1]
-    shell(f"python - <<'END'\n{checks}\nEND")
     (ours,), (stock,) = (study.glob(f"runs/*-{name}-seed0-*") for name in ("LogitNormal", "df"))
     assert losses(ours) == losses(tmp_path / "runs/alone") != losses(stock)
     effects = (study / "report/effects.csv").read_text()

@@ -33,6 +33,9 @@ METRICS = """
         def distance(self, generated, real):
             return generated.mean((1, 2, 3)) / generated.mean()
 
+    class Unbounded(Gap):
+        bounds = (5, 6)
+
     class Broken(Gap):
         def distance(self, generated, real):
             return {}["missing"]
@@ -96,6 +99,7 @@ def test_outside_metrics_meet_closed_forms_and_their_cache_follows_the_source(la
         (check_metric, "lab.metrics:Undecided", "`better` of .* is None"),
         (check_metric, "lab.metrics:Pooled", r"must give \[batch\], but gave shape \(\)"),
         (check_metric, "lab.metrics:Normalised", "mixes the rows"),
+        (check_metric, "lab.metrics:Unbounded", "outside its `bounds`"),
         (check_metric, "lab.metrics:Broken", r"KeyError: 'missing' \(.*metrics.py, line \d+\)"),
         (check_dataset, "lab.data:Unseeded", "other clips each time"),
         (check_dataset, "lab.data:Floats", "clip 'a' of .* is float64"),

@@ -78,3 +78,18 @@ def test_a_report_is_of_the_code_that_ran_and_needs_none_of_it(lab, tmp_path):
     runner.write_study_report(base, study, root)
     (row,) = read_table(root, "effects")
     assert (row["Effect"], float(row["PSNR ↑"])) == ("Shifted minus DF", pytest.approx(2))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"scheme__objective": "lab.parts:Shifted"}, "lab.parts:Shifted"),
+        ({"eval__metrics": ("lab.parts:Shifted",)}, "one of the methods"),
+        ({"data__name": "lab.parts:Shifted"}, "a method clips"),
+        ({"rollout__solver": "lab.nowhere:solve"}, "does not import"),
+    ],
+)
+def test_a_faulty_part_is_named_before_a_study_writes_anything(tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        runner.run_study(make_base(**changes), StudyConfig({"seed": (0, 1)}), tmp_path / "study")
+    assert not (tmp_path / "study").exists()

@@ -9,6 +9,7 @@ class EdgeError:
 
     power: float = 1.0
     better = "lower"
+    bounds = (0, np.inf)
 
     def distance(self, generated: np.ndarray, real: np.ndarray) -> np.ndarray:
         errors = (np.abs(np.diff(generated - real, axis=axis)) ** self.power for axis in (1, 2))
