@@ -3,6 +3,7 @@ import pytest
 from cct_jax import presets
 from cct_jax._support import settings
 from cct_jax._support.errors import InputError
+from cct_jax.assembly import build_model
 from cct_jax.config import RunConfig
 from cct_jax.study import cost, grid, runner
 from cct_jax.study.config import StudyConfig
@@ -121,7 +122,7 @@ def test_an_override_that_every_cell_takes_is_accepted():
 
 
 def test_the_cost_model_counts_the_papers_dit():
-    parameters, operations = cost.model_size(make_base(model__backbone="dit").model, 32, 64)
+    parameters, operations = cost.model_size(build_model(make_base(model__backbone="dit")), 32)
     tokens, width, depth = 32 * 64, 256, 11
     matmuls = 2 * tokens * depth * (16 * width**2 + 2 * width * (64 + 32))
     assert parameters == 18_840_256
