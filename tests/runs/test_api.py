@@ -81,6 +81,20 @@ def test_a_wrong_config_is_named_before_anything_is_written(config, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
+def test_a_study_returns_its_scores_and_effects(tmp_path):
+    config = cct_jax.get_config("study_smoke")
+    config.study = {"axes": {"scheme": ("df", "full")}}
+    config.eval.metrics = ("psnr",)
+    tables = cct_jax.run_study(config, tmp_path).tables
+    df, full = (
+        cct_jax.evaluate(cct_jax.get_config(run), run)["psnr"]["value"]
+        for run in sorted(tmp_path.glob("runs/*"))
+    )
+    assert [row["PSNR ↑"] for row in tables["table_1"][:2]] == pytest.approx([df, full])
+    assert tables["effects"][0]["PSNR ↑"] == pytest.approx(full - df, abs=1e-5)
+
+
 def python(code, *arguments):
     command = [sys.executable, "-c", code, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)

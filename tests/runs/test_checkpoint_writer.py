@@ -1,3 +1,4 @@
+import asyncio
 import errno
 import shutil
 import threading
@@ -57,6 +58,15 @@ def test_a_save_that_fails_deletes_nothing_and_logs_nothing(tmp_path, monkeypatc
         while True:
             writer.raise_if_failed()
     assert names(workdir) == ["1"] and not caplog.records
+
+
+def test_checkpoints_are_saved_and_read_inside_a_notebooks_event_loop(tmp_path):
+    async def cell():
+        with CheckpointWriter(Workdir(tmp_path), {}) as writer:
+            writer.save(1, ITEMS)
+        return checkpoints.restore(Workdir(tmp_path), 1).items
+
+    chex.assert_trees_all_equal(asyncio.run(cell()), ITEMS)
 
 
 def test_rotation_takes_in_old_formats_and_spares_what_is_marked_or_not_ours(tmp_path):
