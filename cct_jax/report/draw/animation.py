@@ -60,7 +60,7 @@ def side_by_side(rows: Sequence[Sequence[Clip]], context: int, labels: Sequence[
         for colour, frames in ((GENERATED_COLOUR, length), (CONTEXT_COLOUR, context)):
             right = round(width * min(time + 1, frames) / length)
             picture.paste(ImageColor.getrgb(colour), (0, height - GAP, right, height))
-        pictures[time] = picture
+        pictures[time] = np.asarray(picture)
     return pictures
 
 
