@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -13,7 +14,7 @@ from jaxtyping import Array, Float, UInt8
 from cct_jax._support import part_names
 from cct_jax._support.errors import require
 from cct_jax.metrics.config import EvalConfig
-from cct_jax.metrics.outside import OutsideMetric, open_metric
+from cct_jax.metrics.outside import open_metric
 from cct_jax.metrics.table import METRICS
 
 Videos = UInt8[Array, "batch time height width 3"]
@@ -43,7 +44,7 @@ class SelfTest:
 @dataclass(frozen=True)
 class Extractor:
     name: str
-    module: nn.Module | OutsideMetric
+    module: Any  # a Flax module, or an `OutsideMetric`
     preprocessing: str  # recorded beside every score
     min_frames: int = 1
     min_size: int = 1
