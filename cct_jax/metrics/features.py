@@ -1,9 +1,10 @@
 """What was measured on each clip, kept so that scores can be resampled without an extractor."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
@@ -85,9 +86,9 @@ class Features:
         self,
         metric: str,
         span: SpanName = "whole",
-        indices: Int[ArrayLike, "*resamples drawn"] | None = None,
+        indices: Int[ArrayLike, "*resamples drawn"] | Sequence[Any] | None = None,
         source: str = "generated",
-    ) -> Float[np.ndarray, "*resamples"]:
+    ) -> Float[np.ndarray, "*resamples"] | np.float64:
         """The score of the clips in `indices` (default: all), or one score per row of a matrix.
 
         A generated clip and its true clip are always drawn together.

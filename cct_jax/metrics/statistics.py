@@ -21,6 +21,8 @@ _THREADS = ThreadpoolController()
 Counts = Int[np.ndarray, "resamples clips"]
 Pairs = Float[np.ndarray, "clips 2 dim"]  # each clip's features, and those of its true clip
 Rows = Float[np.ndarray, "clips dim"]
+OtherRows = Float[np.ndarray, "others dim"]
+OtherCounts = Int[np.ndarray, "resamples others"]
 Values = Float[np.ndarray, " resamples"]
 
 
@@ -41,7 +43,7 @@ def polynomial_mmd(features: Pairs, counts: Counts) -> Values:
     return polynomial_mmd_between(features[:, 0], features[:, 1], counts, counts)
 
 
-def frechet_between(x: Rows, y: Rows, x_counts: Counts, y_counts: Counts) -> Values:
+def frechet_between(x: Rows, y: OtherRows, x_counts: Counts, y_counts: OtherCounts) -> Values:
     """|mean_a - mean_b|^2 + tr(A) + tr(B) - 2 sum(sqrt(eig(AB))), for covariances A and B.
 
     With A = a'a and B = b'b, AB shares its nonzero eigenvalues with (ab')(ab')'. That matrix is
@@ -69,7 +71,9 @@ def frechet_between(x: Rows, y: Rows, x_counts: Counts, y_counts: Counts) -> Val
         return np.array(list(map(distance, x_counts, y_counts))).clip(0)
 
 
-def polynomial_mmd_between(x: Rows, y: Rows, x_counts: Counts, y_counts: Counts) -> Values:
+def polynomial_mmd_between(
+    x: Rows, y: OtherRows, x_counts: Counts, y_counts: OtherCounts
+) -> Values:
     """JEDi: 100 times the biased squared MMD under the kernel (x.y / dim)^2."""
     both = np.concatenate([x, y])
     x_shares, y_shares = (counts / counts.sum(1, keepdims=True) for counts in (x_counts, y_counts))

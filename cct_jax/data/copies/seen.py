@@ -40,7 +40,7 @@ class Seen:
     names: frozenset[str] = frozenset()  # of data that is computed, and so has no files to copy
     pieces: Shaped[np.ndarray, " pieces"] = field(default_factory=lambda: np.zeros(0, PIECE))
     # A signature, and then whether a cut comes before the piece's next sample.
-    samples: Int16[np.ndarray, "samples terms+1"] = field(
+    samples: Int16[np.ndarray, "samples terms_and_cut"] = field(
         default_factory=lambda: np.zeros((0, len(TERMS) + 1), np.int16)
     )
 
@@ -80,7 +80,7 @@ class Seen:
         return files.digest([sorted(self.names), hashlib.sha256(self.pieces.tobytes()).hexdigest()])
 
     @functools.cached_property
-    def bounds(self) -> Int[np.ndarray, " pieces+1"]:
+    def bounds(self) -> Int[np.ndarray, " edges"]:
         """Piece i has the samples from `bounds[i]` to `bounds[i + 1]`."""
         return np.cumsum(np.r_[0, -(-self.pieces["length"] // self.pieces["gap"])])
 

@@ -180,7 +180,7 @@ class StoredClips:
         keys = [int(digest(recording.piece), 16) for recording in self.recordings]
         return place_clips(self.lengths, keys, source_frames, count)
 
-    def _count_windows(self, source_frames: int) -> Int[np.ndarray, " recordings+1"]:
+    def _count_windows(self, source_frames: int) -> Int[np.ndarray, " edges"]:
         return np.cumsum(np.r_[0, np.maximum(self.lengths - source_frames + 1, 0)])
 
 

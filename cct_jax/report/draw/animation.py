@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+from jaxtyping import UInt8
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from cct_jax.data.video.pixels import Clip, Frame
@@ -17,8 +18,10 @@ TILE, GAP, CAPTION = 96, 4, 16
 CONTEXT_COLOUR, GENERATED_COLOUR = "#e69f00", "#0072b2"
 _font = functools.cache(ImageFont.load_default)
 
+AnyClip = UInt8[np.ndarray, "_time _height _width 3"]  # True footage may end before a rollout.
 
-def load_clips(rollout: Path, indices: Iterable[int]) -> tuple[list[Clip], list[Clip]]:
+
+def load_clips(rollout: Path, indices: Iterable[int]) -> tuple[list[AnyClip], list[AnyClip]]:
     """The real and the generated clip, for each of `indices` at which both are whole."""
     path = rollout / "rollout.json"
     kept = records.manifest(path, records.read_if_whole(path, "rollout") or {})
@@ -32,13 +35,15 @@ def load_clips(rollout: Path, indices: Iterable[int]) -> tuple[list[Clip], list[
 
 
 def write_preview(
-    folder: Path, real: Sequence[Clip], generated: Sequence[Clip], context: int
+    folder: Path, real: Sequence[AnyClip], generated: Sequence[AnyClip], context: int
 ) -> list[Path]:
     pictures = side_by_side([real, generated], context, ["truth", "model"])
     return [save_video(folder / f"preview.{suffix}", pictures) for suffix in ("gif", "mp4")]
 
 
-def side_by_side(rows: Sequence[Sequence[Clip]], context: int, labels: Sequence[str] = ()) -> Clip:
+def side_by_side(
+    rows: Sequence[Sequence[AnyClip]], context: int, labels: Sequence[str] = ()
+) -> Clip:
     """A grid of clips over a progress bar, which is orange during the context.
 
     A clip that is shorter than the others leaves its tile blank once it has ended.
