@@ -140,8 +140,10 @@ class Model:
         self, x: Video, levels: Levels, conditioning: Conditioning = NOTHING, cached: int = 0
     ) -> tuple[Video, Levels, Conditioning, Timeline]:
         actions, known, valid = conditioning.frames(cached)
-        if actions is None or known is None or self.actions is None:
+        if actions is None or self.actions is None:
             actions, known, _ = self.condition(None, *levels.shape)
+        elif known is None:
+            known = jnp.ones(actions.shape[:-1], bool)
         else:  # No backbone may see what dropout has hidden.
             actions = jnp.where(known[..., None], actions, 0)
         frames = timeline(x.shape[1], cached, conditioning.valid, self.causal, self.recency_bias)

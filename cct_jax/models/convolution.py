@@ -11,18 +11,18 @@ from jaxtyping import Array, Float
 
 from cct_jax.models import dispatch
 
-Features = Float[Array, "batch time height width channels"]
+FeatureMaps = Float[Array, "batch time height width channels"]
 Images = Float[Array, "frames height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
 
 
 def convolve(
-    x: Features,
+    x: FeatureMaps,
     kernel: Kernel,
     bias: Float[Array, " outputs"] | None = None,
     stride: int = 1,
-    residual: Features | None = None,
-) -> Features:
+    residual: FeatureMaps | None = None,
+) -> FeatureMaps:
     """Padded by half the kernel on every side. SAME would pad one side only at stride 2."""
     function = _with_written_gradient if dispatch.for_training() else _convolve
     out = function(lax.collapse(x, 0, 2), kernel.astype(x.dtype), stride)
@@ -34,7 +34,9 @@ def convolve(
     return out.reshape(*x.shape[:2], *out.shape[1:])
 
 
-def upsample_and_convolve(x: Features, kernel: Kernel, bias: Float[Array, " outputs"]) -> Features:
+def upsample_and_convolve(
+    x: FeatureMaps, kernel: Kernel, bias: Float[Array, " outputs"]
+) -> FeatureMaps:
     """Doubles each pixel both ways and applies a 3x3 `kernel`, in 4/9 of the arithmetic.
 
     Each of the four pixels that one pixel becomes sees only 2x2 pixels of `x`.
@@ -54,7 +56,7 @@ def upsample_and_convolve(x: Features, kernel: Kernel, bias: Float[Array, " outp
     return rearrange(corners, "(i j) b t y x c -> b t (y i) (x j) c", i=2)
 
 
-def join(first: Features, second: Features) -> Features:
+def join(first: FeatureMaps, second: FeatureMaps) -> FeatureMaps:
     """Side by side, along the channels."""
     parts = _together((first, second)) if dispatch.for_training() else (first, second)
     return jnp.concatenate(parts, axis=-1)

@@ -10,12 +10,12 @@ from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from cct_jax.models.config import NORM_GROUPS
-from cct_jax.models.convolution import Features
+from cct_jax.models.convolution import FeatureMaps
 
 PerFrame = Float[Array, "batch time channels"]
 Terms = Callable[..., tuple[Array, Array]]
 # The sums over each frame's pixels of `terms(*features, *vectors)`
-SumOverPixels = Callable[[Terms, Sequence[Features], Sequence[PerFrame]], Sequence[PerFrame]]
+SumOverPixels = Callable[[Terms, Sequence[FeatureMaps], Sequence[PerFrame]], Sequence[PerFrame]]
 
 GROUP_EPS = 1e-6
 
@@ -27,12 +27,14 @@ def layer_norm(
 
 
 def sum_over_pixels(
-    terms: Terms, features: Sequence[Features], vectors: Sequence[PerFrame]
+    terms: Terms, features: Sequence[FeatureMaps], vectors: Sequence[PerFrame]
 ) -> list[PerFrame]:
     return [term.sum((2, 3)) for term in _at_pixels(terms, features, vectors)]
 
 
-def group_norm_silu(sums: SumOverPixels, across_frames: bool, x: Features, *rest: Any) -> Features:
+def group_norm_silu(
+    sums: SumOverPixels, across_frames: bool, x: FeatureMaps, *rest: Any
+) -> FeatureMaps:
     """Reduces to per-channel moments first, so that pixels see one multiply-add.
 
     `rest` is the last four arguments of `_slope_and_offset`.
@@ -40,7 +42,7 @@ def group_norm_silu(sums: SumOverPixels, across_frames: bool, x: Features, *rest
     return _forward(sums, across_frames, x, *rest)[0]
 
 
-def _forward(sums: SumOverPixels, across_frames: bool, x: Features, *rest: Any) -> tuple:
+def _forward(sums: SumOverPixels, across_frames: bool, x: FeatureMaps, *rest: Any) -> tuple:
     moments = sums(lambda x: (x, x * x), [x], [])
     # Without the barrier, XLA would work the two vectors out again at every pixel.
     vectors = lax.optimization_barrier(_slope_and_offset(across_frames, x.shape, moments, *rest))
@@ -48,7 +50,7 @@ def _forward(sums: SumOverPixels, across_frames: bool, x: Features, *rest: Any) 
     return (z * _sigmoid(z)).astype(x.dtype), (x, vectors, moments, rest)
 
 
-def _backward(sums: SumOverPixels, across_frames: bool, saved: tuple, d_out: Features) -> tuple:
+def _backward(sums: SumOverPixels, across_frames: bool, saved: tuple, d_out: FeatureMaps) -> tuple:
     """One pass for two sums and one for the result, where autodiff stores float32 pixels."""
     # The barriers keep XLA from sharing work between passes, which it would do through memory.
     (x, vectors, moments, (*learned, valid)), d_out = lax.optimization_barrier((saved, d_out))
@@ -101,7 +103,7 @@ def _slope_and_offset(
 
 
 def _at_pixels(
-    function: Callable[..., Any], features: Sequence[Features], vectors: Sequence[PerFrame]
+    function: Callable[..., Any], features: Sequence[FeatureMaps], vectors: Sequence[PerFrame]
 ) -> Any:
     wide = [array.astype(jnp.float32) for array in features]
     return function(*wide, *[vector[:, :, None, None] for vector in vectors])

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from cct_jax.models import attention, dispatch, norms
 from cct_jax.models.attention import Cache, LogitBias, Packed, Tokens, project
-from cct_jax.models.convolution import Features
+from cct_jax.models.convolution import FeatureMaps as Features
 from cct_jax.models.dispatch import fusable
 from cct_jax.models.norms import PerFrame
 

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 from cct_jax.models.attention import Timeline
 from cct_jax.models.backbone import BuiltIn
 from cct_jax.models.config import ModelConfig
-from cct_jax.models.convolution import Features, join, upsample_and_convolve
+from cct_jax.models.convolution import FeatureMaps, join, upsample_and_convolve
 from cct_jax.models.embeddings import sinusoids
 from cct_jax.models.unet_blocks import AttentionBlock, ResidualBlock, Weights, conv, dense
 from cct_jax.specs import Conditioning, Levels, Video
@@ -19,8 +19,8 @@ class Stage(nn.Module):
 
     @nn.compact
     def __call__(
-        self, h: Features, embedding: Float[Array, "batch time dim"], timeline: Timeline
-    ) -> Features:
+        self, h: FeatureMaps, embedding: Float[Array, "batch time dim"], timeline: Timeline
+    ) -> FeatureMaps:
         sizes = self.config.unet
         for name in ("block1", "block2"):
             h = ResidualBlock(self.config, self.features, name=name)(h, embedding, timeline)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from cct_jax.models import ops
 from cct_jax.models.attention import Timeline, cache_of
 from cct_jax.models.config import ModelConfig
-from cct_jax.models.convolution import Features, convolve
+from cct_jax.models.convolution import FeatureMaps, convolve
 
 
 def uniform(fan_in: int) -> nn.initializers.Initializer:
@@ -39,7 +39,7 @@ def dense(x: Array, features: int, name: str) -> Array:
     return ops.project(x, *Weights(name=name)(x.shape[-1], features))
 
 
-def conv(x: Features, features: int, name: str, size: int = 3, stride: int = 1) -> Features:
+def conv(x: FeatureMaps, features: int, name: str, size: int = 3, stride: int = 1) -> FeatureMaps:
     return convolve(x, *Weights(name=name)(size, size, x.shape[-1], features), stride)
 
 
@@ -55,11 +55,11 @@ class GroupNorm(nn.Module):
     @nn.compact
     def __call__(
         self,
-        x: Features,
+        x: FeatureMaps,
         valid: Bool[Array, " time"] | None,
         modulation: Float[Array, "batch time 2*channels"] | None = None,
         b_x: ops.Vector | None = None,
-    ) -> Features:
+    ) -> FeatureMaps:
         gain = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
         if modulation is not None:
@@ -76,11 +76,11 @@ class ResidualBlock(nn.Module):
     @nn.compact
     def __call__(
         self,
-        x: Features,
+        x: FeatureMaps,
         embedding: Float[Array, "batch time dim"] | None,
         timeline: Timeline,
         head: tuple[ops.Matrix, ops.Vector] | None = None,
-    ) -> Features:
+    ) -> FeatureMaps:
         """A `head` is a dense layer to apply last. It needs a block that changes the width."""
         channels, features, across_frames = (
             x.shape[-1],
@@ -112,7 +112,7 @@ class AttentionBlock(nn.Module):
     kind: Literal["temporal", "spatial", "linear"]
 
     @nn.compact
-    def __call__(self, x: Features, timeline: Timeline) -> Features:
+    def __call__(self, x: FeatureMaps, timeline: Timeline) -> FeatureMaps:
         width, heads = x.shape[-1], self.config.unet.heads
         inner = heads * self.config.unet.head_dim
         inputs = (

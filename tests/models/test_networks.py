@@ -9,12 +9,16 @@ import pytest
 from flax import traverse_util
 
 from cct_jax._support.errors import InputError
+from cct_jax.assembly import build_sampler, build_stepper
 from cct_jax.config import RunConfig
+from cct_jax.core.codec import Codec
+from cct_jax.core.rollout import advance, begin
 from cct_jax.importer import weights
 from cct_jax.models import attention
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
-from cct_jax.specs import Conditioning
-from tests.helpers import REFERENCE, TINY, model_of, random_window, tiny_model
+from cct_jax.specs import ActionSpace, Conditioning, FrameSpec
+from cct_jax.training.step import Shard
+from tests.helpers import REFERENCE, TINY, model_of, random_window, smoke, tiny_model
 
 
 def shapes(config):
@@ -49,6 +53,40 @@ def test_any_size_that_divides(config, shape, precision):
         model_of(config, config.stride, precision=precision).denoise, shapes(config), x, levels
     )
     assert (output.shape, output.dtype) == (shape, jnp.float32)
+
+
+class Halving(Codec):
+    def encode(self, pixels):
+        return super().encode(pixels)[:, :, ::2, ::2].repeat(5, axis=-1)
+
+
+@pytest.mark.parametrize("backbone", ["dit", "unet"])
+def test_training_and_rollouts_take_their_shapes_from_the_models_parts(backbone):
+    config = smoke(model__backbone=backbone)
+    stepper, (model, window) = build_stepper(config), build_sampler(config)
+    space = ActionSpace(tuple("abcdefg"), per_frame=3)
+    model = dataclasses.replace(model, frames=FrameSpec(8, 12, 1), actions=space, codec=Halving())
+    pixels, ids = np.zeros((2, 4, 8, 12, 1), np.uint8), np.zeros((2, 4, 3), np.int32)
+
+    def both(params, key):
+        part = Shard(pixels, ids, np.arange(2))
+        loss, _ = dataclasses.replace(stepper, model=model).loss(
+            params, part, key, (True, True), 0.1
+        )
+        state = begin(model, window, model.codec.encode(pixels), jax.random.split(key), ids)
+        return loss, advance(model, params, state, ids[:, :2])[1], params["actions"]["kernel"][:, 0]
+
+    found = jax.eval_shape(both, model.param_shapes(), jax.random.key(0))
+    chex.assert_shape(found, [(), (2, 2, 4, 6, 5), (3 * 7,)])
+
+
+def test_a_backbone_never_sees_an_action_that_is_not_known():
+    space = ActionSpace(("a", "b"))
+    model = model_of(ModelConfig("dit"), 8, actions=space)
+    given = space.encode(np.array([[[0], [1], [-1]]]))
+    for known, seen in [(np.array([[[False], [True], [False]]]), [0, 0]), (None, [1, 0])]:
+        inputs = model.backbone_inputs(*random_window(1, 3), given._replace(known=known))
+        assert inputs[2].action_vector.tolist() == [[seen, [0, 1], [0, 0]]]
 
 
 def test_unet_starts_as_pytorch_would():

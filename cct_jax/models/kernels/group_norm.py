@@ -9,7 +9,7 @@ import jax
 from jax import lax
 
 from cct_jax.models import norms
-from cct_jax.models.convolution import Features
+from cct_jax.models.convolution import FeatureMaps as Features
 from cct_jax.models.dispatch import Card, need
 from cct_jax.models.kernels import tiles
 from cct_jax.models.kernels.launch import launch
