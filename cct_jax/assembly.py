@@ -46,9 +46,9 @@ def build_model(config: RunConfig) -> Model:
 
 def build_stepper(config: RunConfig) -> Stepper:
     """Runs of any length and of all four schemes share one, and so its compiled steps."""
-    as_trained = {"precision": config.train.precision, "plan": Plan(gradients=True)}
+    model = replace(build_model(config), precision=config.train.precision, recency_bias=0.0)
     return Stepper(
-        replace(build_model(config), recency_bias=0.0, **as_trained),
+        replace(model, plan=Plan(gradients=True)),
         parts.build("scheme.objective", config.scheme.objective, OBJECTIVES),
         Scheme(config.data.context, config.scheme.weighting, config.data.frame_skip),
         replace(config.train, steps=0),

@@ -5,13 +5,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
 Params = Any
-Pixels = UInt8[ArrayLike, "batch _time height width channels"]
-Video = Float[ArrayLike, "batch _time _height _width _channels"]  # as the codec encodes it
-Levels = Int[ArrayLike, "batch _time"]
-ActionIds = Int[ArrayLike, "batch _time skip"]  # as data and users give them; -1 is unknown
+AnyArray = Array | np.ndarray
+Pixels = UInt8[AnyArray, "batch _time height width channels"]
+# As the codec encodes it. An axis with an underscore may differ within one call.
+Video = Float[AnyArray, "batch _time _height _width _channels"]
+Levels = Int[AnyArray, "batch _time"]
+ActionIds = Int[AnyArray, "batch _time skip"]  # as data and users give them; -1 is unknown
 
 
 class FrameSpec(NamedTuple):

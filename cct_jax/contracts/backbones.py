@@ -113,7 +113,9 @@ def require_claims(model: Model, window: int) -> None:
         jax.eval_shape(jax.grad(lambda params: model.denoise(params, *clips[:2]).sum()), params)
     whole = denoise(clips)
     require(np.isfinite(whole).all(), f"{name} returns non-finite values on random weights")
-    require_same(denoise(replacing(np.s_[1:]))[0], whole[0], "lets one clip move another's output")
+    require_same(
+        denoise(replacing(np.s_[1:, :]))[0], whole[0], "lets one clip move another's output"
+    )
     for frame in range(1, window) if model.frame_causal else ():
         found = denoise(replacing(np.s_[:, frame:]))
         fault = f"sets frame_causal, but frames from {frame} on move earlier ones"

@@ -147,8 +147,8 @@ class Model:
         else:  # No backbone may see what dropout has hidden.
             actions = jnp.where(known[..., None], actions, 0)
         frames = timeline(x.shape[1], cached, conditioning.valid, self.causal, self.recency_bias)
-        x = x.astype(PRECISIONS[self.precision])
-        return x, levels, Conditioning(actions, known, valid), frames
+        x = jnp.asarray(x, PRECISIONS[self.precision])
+        return x, jnp.asarray(levels), Conditioning(actions, known, valid), frames
 
     def _apply(self, variables: dict[str, Any], inputs: tuple, mutable: list[str]) -> Any:
         # Accelerators round the operands of a float32 matmul unless told not to.

@@ -67,10 +67,9 @@ def advance(
     window, history, before, keys, made = state
     params, chunk = model.cast(params), window.layout.chunk
     ahead = model.condition(actions, len(keys), chunk)
-    conditioning = Conditioning(
-        *jax.tree.map(_join, (before.actions, before.known), (ahead.actions, ahead.known)),
-        None if before.valid is None else jnp.append(before.valid, jnp.ones(chunk, bool)),
-    )
+    codes, known = jax.tree.map(_join, (before.actions, before.known), (ahead.actions, ahead.known))
+    valid = None if before.valid is None else jnp.append(before.valid, jnp.ones(chunk, bool))
+    conditioning = Conditioning(codes, known, valid)
 
     def after(shown: Video, shown_levels: Levels, conditioning: Conditioning) -> Denoise:
         cache = model.prefill(params, shown, shown_levels, conditioning) if window.cached else None

@@ -107,7 +107,7 @@ class Run:
             nonlocal state
             ids = run_inputs.as_actions(None if action is None else [action], (1, 1), False, space)
             state, pixels = sampler.advance(state, ids)
-            return pixels[0, 0]
+            return np.asarray(pixels[0, 0])
 
         return map(frame_after, actions)
 

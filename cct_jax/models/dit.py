@@ -3,14 +3,14 @@
 import flax.linen as nn
 import jax.numpy as jnp
 from einops import rearrange
-from jaxtyping import Array
+from jaxtyping import Array, Float, Int
 
 from cct_jax.models import ops
 from cct_jax.models.attention import Timeline, cache_of
 from cct_jax.models.backbone import BuiltIn
 from cct_jax.models.embeddings import grid_positions, sinusoids
 from cct_jax.models.ops import Stream, Vectors
-from cct_jax.specs import Conditioning, Levels, Video
+from cct_jax.specs import Conditioning
 
 LEVEL_FEATURES = 256
 XAVIER = nn.initializers.xavier_uniform()
@@ -66,8 +66,12 @@ class Mlp(nn.Module):
 class DiT(BuiltIn):
     @nn.compact
     def __call__(
-        self, x: Video, levels: Levels, conditioning: Conditioning, timeline: Timeline
-    ) -> Video:
+        self,
+        x: Float[Array, "batch time height width channels"],
+        levels: Int[Array, "batch time"],
+        conditioning: Conditioning,
+        timeline: Timeline,
+    ) -> Float[Array, "batch time height width channels"]:
         sizes = self.config.dit
         width, patch = sizes.width, sizes.patch
         rows, columns = x.shape[2] // patch, x.shape[3] // patch

@@ -1,7 +1,7 @@
 """Diffusion Forcing's video U-Net: convolutions within frames, attention across them."""
 
 import flax.linen as nn
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from cct_jax.models.attention import Timeline
 from cct_jax.models.backbone import BuiltIn
@@ -9,7 +9,7 @@ from cct_jax.models.config import ModelConfig
 from cct_jax.models.convolution import FeatureMaps, join, upsample_and_convolve
 from cct_jax.models.embeddings import sinusoids
 from cct_jax.models.unet_blocks import AttentionBlock, ResidualBlock, Weights, conv, dense
-from cct_jax.specs import Conditioning, Levels, Video
+from cct_jax.specs import Conditioning
 
 
 class Stage(nn.Module):
@@ -36,8 +36,12 @@ class Stage(nn.Module):
 class UNet(BuiltIn):
     @nn.compact
     def __call__(
-        self, x: Video, levels: Levels, conditioning: Conditioning, timeline: Timeline
-    ) -> Video:
+        self,
+        x: FeatureMaps,
+        levels: Int[Array, "batch time"],
+        conditioning: Conditioning,
+        timeline: Timeline,
+    ) -> FeatureMaps:
         config, width = self.config, self.config.unet.width
         widths = [width, *(width * multiplier for multiplier in config.unet.multipliers)]
         depth = len(widths) - 1

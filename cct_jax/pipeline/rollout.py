@@ -18,7 +18,7 @@ from cct_jax.inference import run_inputs
 from cct_jax.inference.run import Run
 from cct_jax.inference.sampling import Sampler
 from cct_jax.report.draw.animation import CLIPS_SHOWN, write_preview
-from cct_jax.specs import ActionIds, Pixels
+from cct_jax.specs import ActionIds, AnyArray, Pixels
 from cct_jax.workdir import NETWORK_KEYS, Workdir, keys, records
 from cct_jax.workdir.formats import Record
 from cct_jax.workdir.lineage import NO_DATASET, Unseen
@@ -165,6 +165,6 @@ def _key(config: RunConfig, record: Record) -> keys.Key:
     return chosen | resolved | {name: record[name] for name in contents}
 
 
-def _save(path: Path, clip: np.ndarray) -> None:
+def _save(path: Path, clip: AnyArray) -> None:
     with files.atomic_path(path) as scratch:
         np.save(scratch, clip)

@@ -46,7 +46,7 @@ def context_losses(
         orders = [[*range(first), *(first + _reordered(rng, length))] for rng in rngs]
         shuffled = np.stack([clip[order] for clip, order in zip(clips, orders, strict=True)])
         # Masking the frames before `first` compiles once, but only some backbones honour a mask.
-        cut, valid = (0, np.arange(window) >= first) if model.takes_padding else (first, None)
+        cut, valid = (0, jnp.arange(window) >= first) if model.takes_padding else (first, None)
         shown = conditioning.frames(cut)._replace(valid=valid)
         losses.append(
             [

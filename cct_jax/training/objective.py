@@ -1,5 +1,6 @@
 """What training minimises. The paper's is Diffusion Forcing's loss, with two changes as flags."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -39,7 +40,7 @@ class TrainBatch(NamedTuple):
     scheme: Scheme  # static
 
 
-class Objective(Protocol):
+class Objective(Hashable, Protocol):
     """A frozen dataclass of options with this method."""
 
     def loss(
@@ -94,7 +95,7 @@ class PaperObjective:
         """The loss at given levels and noise, which are the same under every scheme."""
         process, (video, conditioning, scheme) = model.process, batch
         if scheme.clean_prefix:
-            levels = levels.at[:, : scheme.context].set(process.context_level)
+            levels = jnp.asarray(levels).at[:, : scheme.context].set(process.context_level)
         v = model.denoise(params, process.add_noise(video, levels, noise), levels, conditioning)
         errors = jnp.square(v - process.target(video, levels, noise)).mean((2, 3, 4))
         if scheme.weighting == "fused_snr":
