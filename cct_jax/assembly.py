@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 
+import flax.linen as nn
+
 from cct_jax._support import part_names, parts
+from cct_jax._support.errors import require
 from cct_jax.config import RunConfig
 from cct_jax.contracts.backbones import require_claims, require_interface
 from cct_jax.contracts.objectives import require_objective
@@ -30,12 +33,14 @@ def build_model(config: RunConfig) -> Model:
     data, name = config.data, config.model.backbone
     outside = part_names.is_outside(name)
     sizes = {} if outside else {"config": config.model}
+    backbone = parts.build("model.backbone", name, BACKBONES, **sizes)
+    require(isinstance(backbone, nn.Module), f"model.backbone={name} is not a Flax module")
     model = Model(
         FrameSpec(data.resolution, data.resolution),
         ActionSpace(ACTIONS, data.frame_skip) if config.model.actions else None,
         Codec(),
         Process(config.diffusion),
-        parts.build("model.backbone", name, BACKBONES, **sizes),
+        backbone,
         config.model.causal,
         config.rollout.recency_bias,
     )

@@ -45,7 +45,6 @@ def running(backbone: nn.Module, what: str) -> Iterator[None]:
 def require_interface(model: Model, window: int) -> None:
     """It takes these frames, returns their shape, and reads whatever the settings give it."""
     backbone, name = model.backbone, f"model.backbone={path_of(model.backbone)}"
-    require(isinstance(backbone, nn.Module), f"{name} is not a flax.linen.Module")
     x, levels = model.window_shapes(2, window)
     require(
         x.shape[2] % model.stride == x.shape[3] % model.stride == 0,

@@ -46,7 +46,7 @@ def require_solver(window: WindowSampler, process: Process) -> None:
     weights = update(process, config, window.layout)
     require(
         not eta
-        or not np.array_equal(weights, update(process, replace(config, eta=0), window.layout)),
+        or not np.array_equal(weights, update(process, replace(config, eta=0.0), window.layout)),
         f"rollout.eta would do nothing: {name} gives the same weights without it",
     )
     # If every prediction is the same x0, then x is always some of that plus some noise.

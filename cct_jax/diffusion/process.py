@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 
 from cct_jax.diffusion.config import DiffusionConfig
 from cct_jax.specs import Levels, Video
@@ -14,7 +14,7 @@ from cct_jax.specs import Levels, Video
 CLEAN = -1
 
 
-def per_frame(values: Float[Array, "*frames"]) -> Float[Array, "*frames 1 1 1"]:
+def per_frame(values: Shaped[Array, "*frames"]) -> Shaped[Array, "*frames 1 1 1"]:
     return values[..., None, None, None]
 
 
@@ -36,7 +36,7 @@ class Process:
         return self.config.stabilization - 1
 
     @functools.cached_property
-    def alpha_bar(self) -> Float[np.ndarray, " levels+1"]:
+    def alpha_bar(self) -> Float[np.ndarray, " {self.levels}+1"]:
         """Ends with a 1, which is what index CLEAN reads."""
         return np.append(self.config.alpha_bar or cosine_alpha_bar(self.levels), 1.0)
 

@@ -1,6 +1,6 @@
 """Solvers, as the coefficients of one linear update, worked out on the host in float64."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float
@@ -17,6 +17,7 @@ class Update(NamedTuple):
     noise: np.ndarray
 
 
+@runtime_checkable
 class Solver(Protocol):
     """A function, or a frozen dataclass of options with this call."""
 
@@ -43,7 +44,7 @@ def dpm_solver_2m(previous: AlphaBar, current: AlphaBar, following: AlphaBar, et
     A frame's first step has nothing to extrapolate from, and its last is infinitely long in
     log SNR, so both stay first order.
     """
-    first_order = ddim(previous, current, following, eta=0)
+    first_order = ddim(previous, current, following, eta=0.0)
     inner = (previous < current) & (following < 1)
     before, now, after = (np.log(a[inner] / (1 - a[inner])) for a in (previous, current, following))
     slope = np.zeros_like(current)

@@ -17,7 +17,7 @@ class StepTable(NamedTuple):
     renoise: Bool[np.ndarray, " rows"]  # whether a refinement pass starts here
 
 
-def ladder(levels: int, steps: int) -> Int[np.ndarray, " steps+1"]:
+def ladder(levels: int, steps: int) -> Int[np.ndarray, " {steps}+1"]:
     """`trunc(linspace(-1, levels - 1, steps + 1))`, in integers so that no rung is rounded down."""
     return np.arange(steps + 1) * levels // steps - 1
 

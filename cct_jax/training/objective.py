@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +40,7 @@ class TrainBatch(NamedTuple):
     scheme: Scheme  # static
 
 
+@runtime_checkable
 class Objective(Hashable, Protocol):
     """A frozen dataclass of options with this method."""
 

@@ -43,6 +43,11 @@ def test_settings_that_a_part_would_ignore_are_refused(change, message):
         build_sampler(smoke(**FIRST_FRAME, **change))
 
 
+def test_a_backbone_must_be_a_flax_module():
+    with pytest.raises(InputError, match=r"LogitNormal.* is not a Flax module"):
+        build_model(smoke(model__backbone=f"{LAB}:LogitNormal"))
+
+
 def test_only_a_backbone_that_asks_for_it_has_its_weights_rounded():
     params = {"matrix": np.ones((2, 2), np.float32)}
     for backbone, dtype in (("dit", "bfloat16"), (f"{LAB}:Attending", "float32")):
@@ -62,7 +67,6 @@ def test_only_a_backbone_that_asks_for_it_has_its_weights_rounded():
         (lab.Attending("leaks"), "sets frame_causal, but frames from 1 on"),
         (lab.Attending("own mixing"), "cached output differs from recomputing"),
         (lab.BlindToPadding(), "not conditioning.valid move the others"),
-        (lab.LogitNormal(), "is not a flax.linen.Module"),
     ],
 )
 def test_a_faulty_backbone_is_named(backbone, message):
