@@ -20,7 +20,7 @@ from cct_jax.core.model import Model
 from cct_jax.data.actions import UNKNOWN
 from cct_jax.inference import run_inputs
 from cct_jax.inference.sampling import Sampler, require_frames_fit
-from cct_jax.specs import ActionIds, Levels, Params, Video
+from cct_jax.specs import Params, Video
 from cct_jax.workdir import Workdir, checkpoints, pins
 from cct_jax.workdir.records import DamagedError
 
@@ -159,7 +159,7 @@ def _as_run(config: RunConfig, found: checkpoints.Checkpoint) -> Run:
 
 
 def _checked_denoise(
-    model: Model, params: Params, x: Video, levels: Levels, actions: ActionIds | None = None
+    model: Model, params: Params, x: Any, levels: Any, actions: Any = None
 ) -> Video:
     require(actions is None or model.actions, "this run has model.actions=False")
     if model.actions and actions is not None and not isinstance(actions, jax.core.Tracer):
@@ -168,9 +168,7 @@ def _checked_denoise(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _denoise(
-    model: Model, params: Params, x: Video, levels: Levels, actions: ActionIds | None = None
-) -> Video:
+def _denoise(model: Model, params: Params, x: Any, levels: Any, actions: Any = None) -> Video:
     stride, channels = model.stride, model.window_shapes(1, 1)[0].shape[-1]
     require(
         x.ndim == 5 and x.shape[-1] == channels and x.shape[2] % stride == x.shape[3] % stride == 0,

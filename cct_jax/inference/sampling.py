@@ -134,8 +134,8 @@ class Sampler:
     def start(
         self, context: Pixels, seed: int, first_clip: int, context_actions: ActionIds | None
     ) -> RolloutState:
-        context, actions = jax.tree.map(self._padded, (context, context_actions))
-        state = _begin(self.model, self.window, context, seed, first_clip, actions)
+        """It and `advance` take whole batches."""
+        state = _begin(self.model, self.window, context, seed, first_clip, context_actions)
         return jax.device_put(state, self._placement)
 
     def advance(
@@ -157,7 +157,9 @@ class Sampler:
         """One batch's new frames, a window at a time. `actions` spans context and horizon."""
         clips, given = context.shape[:2]
         chunk = self.window.layout.chunk
-        actions = jax.tree.map(self._padded, actions) if self.model.actions else None
+        context, actions = jax.tree.map(
+            self._padded, (context, actions if self.model.actions else None)
+        )
         state = self.start(
             context, seed, first_clip, None if actions is None else actions[:, :given]
         )

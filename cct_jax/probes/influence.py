@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Shaped
 from tqdm import tqdm
 
 from cct_jax._support.errors import require
 from cct_jax.probes.config import ProbeConfig
+from cct_jax.specs import AnyArray, Levels
 
-Frames = Float[Array, "batch time *frame"]
+Frames = Shaped[AnyArray, "batch time *frame"]
 Matrix = Float[np.ndarray, "output_time input_time"]
 
 
@@ -48,7 +49,7 @@ def influence_matrix(
 
 
 def level_influence_matrix(
-    denoise: Callable[[Any, Any], Any], x: Frames, levels: Int[Array, "batch time"], top: int
+    denoise: Callable[[Any, Any], Any], x: Frames, levels: Levels, top: int
 ) -> Matrix:
     """The mean absolute change of output frame i when frame j's level moves by half of `top`.
 
@@ -74,7 +75,7 @@ def leak_summary(matrix: Matrix) -> dict[str, Any]:
     return {"causal_mass": causal, "acausal_mass": acausal, "ratio": ratio, "verdict": verdict}
 
 
-def checked(denoise: Callable[[Any, Any], Any], x: Frames, levels: Any) -> tuple[Partial, Frames]:
+def checked(denoise: Callable[[Any, Any], Any], x: Frames, levels: Any) -> tuple[Partial, Array]:
     """As a pytree, a function's weights reach the compiler as arguments, not as constants."""
     x = jnp.asarray(x)
     require(
@@ -93,7 +94,7 @@ def _by_frame(values: Array) -> Float[Array, "time rest"]:
 
 @jax.jit
 def _along_directions(
-    denoise: Partial, x: Frames, levels: Any, directions: Frames, frames: Int[Array, " chunk"]
+    denoise: Partial, x: Array, levels: Any, directions: Frames, frames: Int[Array, " chunk"]
 ) -> Float[Array, "time chunk"]:
     def output(amplitudes: Array) -> Array:
         per_frame = jnp.zeros(x.shape[1], x.dtype).at[frames].add(amplitudes)
@@ -105,7 +106,7 @@ def _along_directions(
 
 @jax.jit
 def _along_axes(
-    denoise: Partial, x: Frames, levels: Any, entries: Int[Array, " chunk"]
+    denoise: Partial, x: Array, levels: Any, entries: Int[Array, " chunk"]
 ) -> Float[Array, "time chunk"]:
     def output(amplitudes: Array) -> Array:
         time_first = x.swapaxes(0, 1)

@@ -1,9 +1,8 @@
 """Everything that a train step changes, and its plain form for checkpoints."""
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
-import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,8 +17,7 @@ _ADAM_FIELDS = ("mu", "nu")
 _COUNTERS = ("step", "skipped", "skipped_in_a_row", "loss_scale", "steps_at_scale")
 
 
-@flax.struct.dataclass
-class TrainState:
+class TrainState(NamedTuple):
     params: Params
     ema: Params | None
     optimizer: optax.OptState
