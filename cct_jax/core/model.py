@@ -153,6 +153,7 @@ class Model:
     def _apply(self, variables: dict[str, Any], inputs: tuple, mutable: list[str]) -> Any:
         # Accelerators round the operands of a float32 matmul unless told not to.
         matmuls = "highest" if self.precision == "float32" else "default"
+        variables = jax.tree.map(jnp.asarray, variables)
         with jax.default_matmul_precision(matmuls), dispatch.following(self.plan):
             return self.backbone.apply(variables, *inputs, mutable=mutable)
 

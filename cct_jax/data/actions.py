@@ -15,10 +15,10 @@ class UnusableActionsError(InputError):
 
 
 def actions_into(
-    actions: Int[np.ndarray, "*batch source_time"],
+    actions: Shaped[np.ndarray, "*batch source_time"],
     kept: Int[np.ndarray, "*batch time"],
     frame_skip: int,
-) -> Int[np.ndarray, "*batch time frame_skip"]:
+) -> Shaped[np.ndarray, "*batch time frame_skip"]:
     """The actions since the previous kept frame, oldest first. None leads into frame 0."""
     steps = kept[..., None] + np.arange(1 - frame_skip, 1)
     taken = np.take_along_axis(actions[..., None], np.maximum(steps, 0), axis=-2)

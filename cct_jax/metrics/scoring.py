@@ -165,7 +165,9 @@ def _estimates(features: Features, name: str, source: str, config: EvalConfig) -
     indices = np.vstack([np.arange(rows), features.draws(config.resamples, source)])
     smaller_set = features.clips if features.paired else min(features.clips, rows - features.clips)
     spans = features.metrics[name][source]
-    scores = {span: features.statistic(name, span, indices, source) for span in spans}
+    scores: dict[Span, Any] = {
+        span: features.statistic(name, span, indices, source) for span in spans
+    }
 
     def estimate(values: np.ndarray, is_drift: bool = False) -> dict[str, Any]:
         around = statistics.interval if is_drift or features.paired else statistics.skewed_interval

@@ -1,18 +1,19 @@
 """Five measures of temporal consistency over per-frame features; each gives one value a clip."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Real
 
 from cct_jax._support.errors import require
 
-Frames = Float[ArrayLike, "*clips time dim"]
+Frames = Real[ArrayLike, "*clips time dim"]
+Target = Real[ArrayLike, "*_clips _time _dim"]  # `trajectory` names a wrong shape
 PerClip = Float[Array, "*clips"]
 
 # The gain compares thirds of the adjacent pairs, so it needs three pairs.
 MIN_FRAMES = 4
 
 
-def unit(vectors: Float[ArrayLike, "*batch dim"]) -> Float[Array, "*batch dim"]:
+def unit(vectors: Real[ArrayLike, "*batch dim"]) -> Float[Array, "*batch dim"]:
     """Scales to length 1. A zero vector stays zero, so its cosine with anything is 0."""
     vectors = jnp.asarray(vectors, jnp.float32)
     length = jnp.linalg.norm(vectors, axis=-1, keepdims=True)
@@ -20,7 +21,7 @@ def unit(vectors: Float[ArrayLike, "*batch dim"]) -> Float[Array, "*batch dim"]:
 
 
 def cosine(
-    a: Float[ArrayLike, "*#batch dim"], b: Float[ArrayLike, "*#batch dim"]
+    a: Real[ArrayLike, "*#batch dim"], b: Real[ArrayLike, "*#batch dim"]
 ) -> Float[Array, "*batch"]:
     return (unit(a) * unit(b)).sum(-1)
 
@@ -31,7 +32,7 @@ def adjacent_similarity(frames: Frames) -> Float[Array, "*clips time-1"]:
 
 
 def identity_profile(
-    frames: Frames, reference: Float[ArrayLike, "*clips dim"]
+    frames: Frames, reference: Real[ArrayLike, "*clips dim"]
 ) -> Float[Array, "*clips time"]:
     return cosine(_frames(frames, 1, "identity"), jnp.asarray(reference)[..., None, :])
 
@@ -41,7 +42,7 @@ def consistency(frames: Frames) -> PerClip:
     return adjacent_similarity(frames).mean(-1)
 
 
-def identity(frames: Frames, reference: Float[ArrayLike, "*clips dim"]) -> PerClip:
+def identity(frames: Frames, reference: Real[ArrayLike, "*clips dim"]) -> PerClip:
     """Mean cosine between each frame and the clip's reference vector."""
     return identity_profile(frames, reference).mean(-1)
 
@@ -55,7 +56,7 @@ def smoothness(frames: Frames) -> PerClip:
     return jnp.linalg.norm(second_difference, axis=-1).mean(-1)
 
 
-def trajectory(frames: Frames, target: Frames) -> PerClip:
+def trajectory(frames: Frames, target: Target) -> PerClip:
     """Mean cosine between each frame and the target's frame at the same time."""
     frames, target = _frames(frames, 1, "trajectory"), jnp.asarray(target)
     require(
@@ -73,7 +74,7 @@ def gain(frames: Frames) -> PerClip:
 
 
 def all_metrics(
-    frames: Frames, reference: Float[ArrayLike, "*clips dim"], target: Frames
+    frames: Frames, reference: Real[ArrayLike, "*clips dim"], target: Target
 ) -> dict[str, PerClip]:
     return {
         "consistency": consistency(frames),

@@ -21,7 +21,8 @@ LogitBias = Float[Array, "time keys"]  # added to temporal logits; cached frames
 Cache = nn.Module | None  # the layer whose keys and values are to be read or kept
 Heads = Float[Array, "batch time pixels heads dim"]
 Sequences = Float[Array, "batch pixels heads time dim"]
-KeysValues = tuple[Sequences, Sequences]
+Remembered = Float[Array, "batch pixels heads _time dim"]
+KeysValues = tuple[Remembered, Remembered]
 
 HIDDEN = -1e30  # a logit whose softmax weight is exactly zero
 CACHE = "cache"  # the Flax collection that holds the keys and values of earlier frames

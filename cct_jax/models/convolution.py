@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 
 from cct_jax.models import dispatch
 
-FeatureMaps = Float[Array, "batch time height width channels"]
-Images = Float[Array, "frames height width channels"]
+FeatureMaps = Float[Array, "batch time _height _width _channels"]
+Images = Float[Array, "frames _height _width _channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
 
 

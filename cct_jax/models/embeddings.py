@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Real
 
 
 def frequencies(features: int) -> Float[np.ndarray, " half"]:
@@ -10,7 +10,7 @@ def frequencies(features: int) -> Float[np.ndarray, " half"]:
     return 1e4 ** (-np.arange(half) / half)
 
 
-def sinusoids(positions: Float[Array, "*shape"], features: int) -> Float[Array, "*shape features"]:
+def sinusoids(positions: Real[Array, "*shape"], features: int) -> Float[Array, "*shape features"]:
     angles = positions.astype(jnp.float32)[..., None] * frequencies(features).astype(np.float32)
     return jnp.concatenate([jnp.cos(angles), jnp.sin(angles)], axis=-1)
 

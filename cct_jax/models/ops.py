@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 
 from cct_jax.models import attention, dispatch, norms
 from cct_jax.models.attention import Cache, LogitBias, Packed, Tokens, project
-from cct_jax.models.convolution import FeatureMaps as Features
+from cct_jax.models.convolution import FeatureMaps
 from cct_jax.models.dispatch import fusable
 from cct_jax.models.norms import PerFrame
 
@@ -85,14 +85,14 @@ def _self_attention(
 
 @fusable(f"{KERNELS}.group_norm:group_norm_silu")
 def group_norm_silu(
-    x: Features,
+    x: FeatureMaps,
     b_x: Vector | None,
     gain: PerFrame | Vector,
     bias: PerFrame | Vector,
     valid: Bool[Array, " time"] | None,
     *,
     across_frames: bool,
-) -> Features:
+) -> FeatureMaps:
     """`SiLU(GroupNorm(x + b_x) * gain + bias)`."""
     function = norms.with_written_gradient if dispatch.for_training() else norms.group_norm_silu
     return function(norms.sum_over_pixels, across_frames, x, b_x, gain, bias, valid)

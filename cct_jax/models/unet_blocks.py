@@ -57,7 +57,7 @@ class GroupNorm(nn.Module):
         self,
         x: FeatureMaps,
         valid: Bool[Array, " time"] | None,
-        modulation: Float[Array, "batch time 2*channels"] | None = None,
+        modulation: Float[Array, "batch time scales_and_shifts"] | None = None,
         b_x: ops.Vector | None = None,
     ) -> FeatureMaps:
         gain = self.param("scale", nn.initializers.ones, x.shape[-1:])
@@ -98,7 +98,7 @@ class ResidualBlock(nn.Module):
         if channels == features:
             return convolve(h, kernel, bias, residual=x)
         w_skip, b_skip = Weights(name="skip")(channels, features)
-        bias = bias + b_skip  # not in place: the parameters may be NumPy arrays
+        bias += b_skip
         if head:  # folded into the weights, so that the wide sum is never made
             fold = functools.partial(jnp.einsum, "io,...i->...o", head[0], precision="highest")
             kernel, w_skip, bias = fold(kernel), fold(w_skip), fold(bias) + head[1]

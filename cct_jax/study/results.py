@@ -110,8 +110,7 @@ class StudyScores:
         for cell in cells:
             if (cell, metric, span) not in self._scores:
                 draws = np.vstack([np.arange(clips), bootstrap_indices(clips, self._resamples)])
-                self._scores[cell, metric, span] = self.features[cell].statistic(
-                    metric, span, draws
-                )
+                scored = self.features[cell].statistic(metric, span, draws)
+                self._scores[cell, metric, span] = np.asarray(scored)
         scores = np.stack([self._scores[cell, metric, span] for cell in cells])
         return Resampled(scores[:, 0], scores[:, 1:], clips)

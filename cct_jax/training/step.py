@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
 
 from cct_jax.core.model import Model
-from cct_jax.specs import Params
+from cct_jax.specs import AnyArray, Params
 from cct_jax.training.config import TrainConfig
 from cct_jax.training.objective import Objective, Scalar, Scheme, TrainBatch
 from cct_jax.training.state import TrainState, global_norm, make_optimizer
@@ -36,12 +36,12 @@ class Outcome(NamedTuple):
     extras: dict[str, Scalar]  # what the objective gives to log
 
 
-def stream_key(seed: int | Array, stream: int) -> Array:
+def stream_key(seed: ArrayLike, stream: int) -> Array:
     return jax.random.fold_in(jax.random.key(seed), stream)
 
 
 def drop_actions(
-    key: Array, known: Bool[Array, "time skip"], rate: float
+    key: Array, known: Bool[AnyArray, "time skip"], rate: float
 ) -> Bool[Array, "time skip"]:
     """Hides all of a clip's actions at `rate`, for guidance, and as often only its first ones.
 
@@ -77,7 +77,7 @@ class Stepper:
         self,
         state: TrainState,
         shard: Shard,
-        seed: Int[Array, ""],
+        seed: Int[ArrayLike, ""],
         stop: Bool[Array, ""],
         clean_prefix: bool,
         mask_prefix_loss: bool,

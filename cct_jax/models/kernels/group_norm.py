@@ -9,7 +9,7 @@ import jax
 from jax import lax
 
 from cct_jax.models import norms
-from cct_jax.models.convolution import FeatureMaps as Features
+from cct_jax.models.convolution import FeatureMaps
 from cct_jax.models.dispatch import Card, need
 from cct_jax.models.kernels import tiles
 from cct_jax.models.kernels.launch import launch
@@ -20,19 +20,19 @@ MAX_TILES = 16  # that one block sums
 IN_FLIGHT = 4  # tiles loaded before the first is used, which hides the memory's latency
 
 
-def group_norm_silu(card: Card, x: Features, *rest: Any, across_frames: bool) -> Features:
+def group_norm_silu(card: Card, x: FeatureMaps, *rest: Any, across_frames: bool) -> FeatureMaps:
     need(math.prod(x.shape[2:4]) % ROWS == 0, f"frames of a multiple of {ROWS} pixels")
     need(x.shape[-1] % 16 == 0, "a multiple of 16 channels")
     return _traced_once(card, across_frames, x, *rest)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _traced_once(card: Card, across_frames: bool, *arrays: Any) -> Features:
+def _traced_once(card: Card, across_frames: bool, *arrays: Any) -> FeatureMaps:
     return norms.with_written_gradient(functools.partial(_sums, card), across_frames, *arrays)
 
 
 def _sums(
-    card: Card, terms: norms.Terms, features: Sequence[Features], vectors: Sequence[PerFrame]
+    card: Card, terms: norms.Terms, features: Sequence[FeatureMaps], vectors: Sequence[PerFrame]
 ) -> list[PerFrame]:
     batch, time, height, width, channels = features[0].shape
     count = math.gcd(height * width // ROWS, MAX_TILES)

@@ -24,7 +24,7 @@ from cct_jax.models.kernels.tiling import Tiling
 from cct_jax.models.norms import PerFrame
 from cct_jax.models.ops import DIT_EPS, Vector
 
-Vectors = Float[Array, "batch time 3*width"]
+Vectors = Float[Array, "batch time three_widths"]
 GATE, SHIFT, SCALE = range(3)
 
 
