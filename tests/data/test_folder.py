@@ -255,7 +255,8 @@ def test_one_real_recording_gives_training_windows_and_a_rollout_clip(samples, t
 def test_a_killed_prepare_leaves_nothing_that_is_used_or_kept(tmp_path, monkeypatch):
     monkeypatch.setenv("CCT_CACHE_DIR", str(tmp_path / "cache"))
     code = (
-        "import os, sys; from cct_jax.data import builder, config, datasets;"
+        "import os, sys; from cct_jax.data import config, datasets;"
+        "from cct_jax.data.store import builder;"
         "builder.write_json = lambda *args: os._exit(9);"
         "datasets.open_dataset(config.DataConfig('folder', sys.argv[1], resolution=4))"
     )

@@ -44,7 +44,10 @@ def test_one_recording_alone_in_a_folder(samples, tmp_path):
 
 @pytest.mark.slow
 def test_dmlab_from_a_served_tar(samples, tmp_path):
-    episode = npz_bytes(**np.load(samples / "dmlab_episode.npz"))
-    members = {f"dmlab/{split}/0/{i}.npz": episode for split in ("train", "test") for i in range(2)}
+    episode = np.load(samples / "dmlab_episode.npz")
+    members = {
+        f"dmlab/{split}/0/0.npz": npz_bytes(**{key: episode[key][half] for key in episode})
+        for split, half in {"train": slice(150), "test": slice(150, None)}.items()
+    }
     with serve(tar_parts("dmlab", members)) as server:
         run_and_check("dmlab_dit_full", tmp_path, f"{NARROW} data.path={server.url}")

@@ -68,7 +68,8 @@ def _encode(
 
     with av.open(str(path.absolute()), "w", options=of_file) as file:
         stream: Any = file.add_stream(codec, Fraction(fps).limit_denominator(1001), of_codec)
-        stream.height, stream.width, stream.pix_fmt = *clip.shape[1:3], pixels
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = *clip.shape[1:3], pixels
         for frame in clip:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         file.mux(stream.encode())
