@@ -56,7 +56,7 @@ class GroupNorm(nn.Module):
     def __call__(
         self,
         x: FeatureMaps,
-        valid: Bool[Array, " time"] | None,
+        valid: Bool[Array, " keys"] | None,
         modulation: Float[Array, "batch time scales_and_shifts"] | None = None,
         b_x: ops.Vector | None = None,
     ) -> FeatureMaps:

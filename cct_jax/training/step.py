@@ -49,7 +49,7 @@ def drop_actions(
     """
     draw, share = jax.random.uniform(key, (2,))
     hidden = len(known) * jnp.where(draw < rate, 1, jnp.where(draw < 2 * rate, share, 0))
-    return known & (jnp.arange(len(known))[:, None] >= hidden)
+    return (jnp.arange(len(known))[:, None] >= hidden) & known
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Stepper:
         state: TrainState,
         shard: Shard,
         seed: Int[ArrayLike, ""],
-        stop: Bool[Array, ""],
+        stop: Bool[ArrayLike, ""],
         clean_prefix: bool,
         mask_prefix_loss: bool,
     ) -> tuple[TrainState, Outcome]:
@@ -97,8 +97,8 @@ class Stepper:
         loss, grads = jax.tree.map(lambda value: value / scale, (loss, grads))
         grad_norm = global_norm(grads)
         state = self._update(state, grads, jnp.isfinite(loss) & jnp.isfinite(grad_norm))
-        stop = jax.lax.pmax(stop.astype(jnp.int32), AXIS) > 0
-        return state, Outcome(loss, grad_norm, state.skipped_in_a_row, stop, extras)
+        stopped = jax.lax.pmax(jnp.asarray(stop, jnp.int32), AXIS) > 0
+        return state, Outcome(loss, grad_norm, state.skipped_in_a_row, stopped, extras)
 
     def held_out(
         self, params: Params, shard: Shard, clean_prefix: bool, mask_prefix_loss: bool

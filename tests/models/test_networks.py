@@ -151,7 +151,7 @@ def test_recency_bias_weights_frames_geometrically():
     values = np.arange(frames, dtype=np.float32).reshape(1, frames, 1, 1)
     qkv = np.concatenate([np.zeros((1, frames, 1, 4), np.float32), values, values], axis=-1)
     bias = attention.timeline(frames, 0, None, causal=True, recency=strength).bias
-    mixed, _ = attention.attend_in_time(qkv, 1, bias)
+    mixed, _ = attention.attend_in_time(jax.numpy.asarray(qkv), 1, bias)
     expected = [
         np.average(np.arange(t + 1), weights=np.exp(-strength * np.arange(t, -1, -1)))
         for t in range(frames)

@@ -16,7 +16,7 @@ from tests.helpers import random_window, tiny_model
 
 def normal(*shapes):
     rng = np.random.default_rng(0)
-    return [rng.standard_normal(shape, np.float32) for shape in shapes]
+    return [jnp.asarray(rng.standard_normal(shape, np.float32)) for shape in shapes]
 
 
 def assert_same_both_ways(ours, textbook, *arrays):
