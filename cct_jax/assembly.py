@@ -12,7 +12,7 @@ from cct_jax.contracts.objectives import require_objective
 from cct_jax.contracts.solvers import require_solver
 from cct_jax.core.codec import Codec
 from cct_jax.core.model import Model
-from cct_jax.data.actions import ACTIONS
+from cct_jax.data.actions import MOVES
 from cct_jax.diffusion.process import Process
 from cct_jax.diffusion.protocols import PROTOCOLS
 from cct_jax.diffusion.solvers import SOLVERS
@@ -20,7 +20,7 @@ from cct_jax.diffusion.window import WindowSampler
 from cct_jax.models.dispatch import Plan
 from cct_jax.models.dit import DiT
 from cct_jax.models.unet import UNet
-from cct_jax.specs import ActionSpace, FrameSpec
+from cct_jax.specs import ActionSpace
 from cct_jax.training.objective import PaperObjective, Scheme
 from cct_jax.training.step import Stepper
 
@@ -35,9 +35,10 @@ def build_model(config: RunConfig) -> Model:
     sizes = {} if outside else {"config": config.model}
     backbone = parts.build("model.backbone", name, BACKBONES, **sizes)
     require(isinstance(backbone, nn.Module), f"model.backbone={name} is not a Flax module")
+    space = ActionSpace(config.model.action_space or MOVES, data.frame_skip)
     model = Model(
-        FrameSpec(data.resolution, data.resolution),
-        ActionSpace(ACTIONS, data.frame_skip) if config.model.actions else None,
+        data.frames,
+        space if config.model.actions else None,
         Codec(),
         Process(config.diffusion),
         backbone,

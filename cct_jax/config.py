@@ -25,6 +25,8 @@ PART_KEYS = (*TRAINED_WITH, "rollout.solver")
 # These only lead to footage or to weights. What counts is the content that they lead to.
 SOURCES = (
     *("data.path", "data.held_out", "data.assume_unseen", "data.pixel_range"),
+    *("data.action_key", "data.action_timing"),
+    *("data.gym.env", "data.gym.policy", "data.gym.steps", "data.gym.episode_steps"),
     *("train.init_from", "rollout.video"),
 )
 # Settings that leave the weights at a given step as they are, up to rounding.
@@ -35,6 +37,7 @@ _FREE_TO_CHANGE = (
     "probe.",
     "data.memory_gb",
     "model.kernels",
+    "model.action_space",  # It follows from the clips, and a run takes it from its checkpoint.
     "train.steps",
     "train.accumulation",
     "train.checkpoint_every",
@@ -80,7 +83,7 @@ class RunConfig:
     def require_backbone_fits(self) -> None:
         model, rollout, resolution = self.model, self.rollout, self.data.resolution
         require(
-            resolution % model.stride == 0,
+            self.data.frames.height % model.stride == self.data.frames.width % model.stride == 0,
             f"data.resolution is {resolution}, but this {model.backbone} needs a multiple of "
             f"{model.stride}",
         )

@@ -19,8 +19,9 @@ def default_config() -> ConfigDict:
 
 def as_config_dict(values: dict[str, Any]) -> ConfigDict:
     flat = settings.flatten(values)
-    # These take a class as well as a name.
-    untyped = {k: FieldReference(flat[k], field_type=object) for k in PART_KEYS if k in flat}
+    # These take a class as well as a name, and a pair of sides as well as one.
+    loose = flat.keys() & {*PART_KEYS, "data.resolution", "data.gym.policy"}
+    untyped = {key: FieldReference(flat[key], field_type=object) for key in loose}
     return ConfigDict(settings.merge(values, untyped))
 
 

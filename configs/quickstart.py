@@ -12,7 +12,7 @@ from cct_jax.presets import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.data.update(resolution=16, frame_skip=1, window=3, context=1)
+    config.data.update(resolution=16, frame_skip=1, window=3, context=1, pauses=0.1)
     config.model.update(backbone="dit", actions=True)
     config.model.dit.update(width=96, depth=4, heads=3, patch=4)
     config.scheme.update(clean_prefix=True, mask_prefix_loss=True)

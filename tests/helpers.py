@@ -19,6 +19,7 @@ from cct_jax.config import RunConfig
 from cct_jax.data.config import DataConfig
 from cct_jax.importer import weights
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
+from cct_jax.specs import ActionPart, ActionSpace
 
 REPOSITORY = Path(__file__).parent.parent
 STORED = REPOSITORY / "tests" / "stored"
@@ -43,6 +44,10 @@ def model_of(section, resolution=4, **changes):
     """The model of a `model` section, with one action for each frame."""
     config = RunConfig(data=DataConfig(resolution=resolution, frame_skip=1), model=section)
     return replace(build_model(config), **changes)
+
+
+def choice_of(names, per_frame=1):
+    return ActionSpace((ActionPart(choices=tuple(names)),), per_frame)
 
 
 class Formula(nn.Module):

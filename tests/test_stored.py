@@ -67,6 +67,14 @@ def test_a_stored_run_loads_rolls_out_and_resumes(source, tmp_path):
     assert jax.tree.leaves(read_log(workdir)) == pytest.approx(jax.tree.leaves(expected), rel=1e-3)
 
 
+def test_a_stored_world_model_keeps_its_frames_and_its_action_space(tmp_path):
+    run = cct_jax.load(shutil.copytree(STORED / "v3/world_model", tmp_path / "run"))
+    assert [part.name for part in run.model.actions.parts] == ["jump", "turn"]
+    kept = np.load(tmp_path / "run/expected.npz")
+    frames = run.rollout(kept["context"], 2, actions=kept["actions"])
+    np.testing.assert_allclose(frames, kept["frames"], atol=1)
+
+
 def test_the_defaults_that_stand_for_what_a_record_lacks_are_pinned():
     """To change one of these, first add a migration that writes it into the older records."""
     stored = settings.flatten(Workdir(STORED / "v1/runs/dit").saved_values())
@@ -75,6 +83,17 @@ def test_the_defaults_that_stand_for_what_a_record_lacks_are_pinned():
         "data.held_out": "",
         "data.assume_unseen": False,
         "data.pixel_range": "",
+        "data.channels": 3,
+        "data.action_key": "",
+        "data.action_timing": "",
+        "data.action_names": (),
+        "data.action_kinds": (),
+        "data.pauses": 0,
+        "data.gym.env": "",
+        "data.gym.policy": "",
+        "data.gym.steps": 10_000,
+        "data.gym.episode_steps": 50,
+        "model.action_space": (),
         "scheme.objective": "paper",
         "import_path": (),
     }

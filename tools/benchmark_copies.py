@@ -25,7 +25,7 @@ from cct_jax.data.copies.matching import Matcher
 from cct_jax.data.copies.seen import Seen
 from cct_jax.data.copies.signatures import TERMS, UNITS_PER_LEVEL, Signatures, sign
 from cct_jax.data.datasets import open_dataset
-from cct_jax.data.videos import find_clips, fit_square, read_clip
+from cct_jax.data.videos import find_clips, fit_frame, read_clip
 
 Video = np.ndarray
 Rng = np.random.Generator
@@ -106,7 +106,7 @@ def _bounced(place: np.ndarray, room: int) -> np.ndarray:
 
 
 def resized(video: Video, size: int) -> Video:
-    return np.stack([fit_square(frame, size) for frame in video])
+    return np.stack([fit_frame(frame, size) for frame in video])
 
 
 def encoded(video: Video, crf: int = 23) -> Video:

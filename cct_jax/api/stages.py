@@ -8,6 +8,7 @@ from cct_jax import pipeline
 from cct_jax._support import files, patches
 from cct_jax.api.configs import Config, run_settings, study_settings
 from cct_jax.inference.run import Run, restore_run
+from cct_jax.pipeline.actions import with_trained_space
 from cct_jax.report.draw.written import Report
 from cct_jax.study import runner
 from cct_jax.workdir import Workdir, pins, records
@@ -29,7 +30,9 @@ def train(config: Config, workdir: str | os.PathLike) -> Run:
     """
     chosen, folder = run_settings(config), _folder(workdir)
     pipeline.run(chosen, folder.root, ["train"])
-    return restore_run(pins.for_stages(chosen, folder, {"rollout"}), folder)
+    return restore_run(
+        with_trained_space(pins.for_stages(chosen, folder, {"rollout"}), folder), folder
+    )
 
 
 def evaluate(config: Config, workdir: str | os.PathLike) -> dict[str, Any]:
@@ -43,8 +46,8 @@ def evaluate(config: Config, workdir: str | os.PathLike) -> dict[str, Any]:
         The scores as in metrics.json: `scores["psnr"]["value"]`, with its `"interval"`.
     """
     folder = _folder(workdir)
-    outputs = pipeline.run(run_settings(config), folder.root, ["evaluate"])
-    return records.without_bookkeeping(files.read_json(outputs.scores or folder.metrics_file))
+    pipeline.run(run_settings(config), folder.root, ["evaluate"])
+    return records.without_bookkeeping(files.read_json(folder.metrics_file))
 
 
 def probe(config: Config, workdir: str | os.PathLike) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from cct_jax._support.errors import require
 from cct_jax.contracts import path_of
 from cct_jax.core.model import Model
 from cct_jax.models.dispatch import Plan
+from cct_jax.specs import KEY, ActionPart, ActionSpace
 
 Inputs = tuple[np.ndarray, np.ndarray, np.ndarray]
 TOLERANCE = 1e-4  # of the largest output; float32 rounds a hundred times finer
@@ -135,11 +136,18 @@ def require_claims(model: Model, window: int) -> None:
 
 
 def random_inputs(model: Model, window: int, rng: np.random.Generator) -> Inputs:
-    """Two clips' frames, levels and action ids."""
+    """Two clips' frames, levels and actions."""
     x, levels = model.window_shapes(2, window)
-    ids, skip = (len(model.actions.names), model.actions.per_frame) if model.actions else (1, 1)
-    return (
+    space = model.actions or ActionSpace((ActionPart(choices=KEY),))
+    shape = (*levels.shape, space.per_frame)
+    drawn = (
         rng.standard_normal(x.shape, np.float32),
         rng.integers(model.process.levels, size=levels.shape, dtype=np.int32),
-        rng.integers(ids, size=(*levels.shape, skip), dtype=np.int32),
     )
+    columns = [
+        rng.integers(len(part.choices), size=shape)
+        if part.choices
+        else rng.normal(part.mean, part.spread, shape)
+        for part in space.parts
+    ]
+    return *drawn, space.from_rows(np.stack(columns, axis=-1, dtype=np.float32))

@@ -16,7 +16,7 @@ from cct_jax.models import dispatch
 from cct_jax.models.attention import CACHE, Timeline, timeline
 from cct_jax.models.backbone import Backbone
 from cct_jax.models.config import PRECISIONS
-from cct_jax.specs import ActionIds, ActionSpace, Conditioning, FrameSpec, Levels, Params, Video
+from cct_jax.specs import Actions, ActionSpace, Conditioning, FrameSpec, Levels, Params, Video
 
 NOTHING = Conditioning()  # no known action, and no padding
 
@@ -103,13 +103,12 @@ class Model:
         dtype = PRECISIONS[self.precision]
         return jax.tree.map(lambda leaf: leaf.astype(dtype) if leaf.ndim > 1 else leaf, params)
 
-    def condition(self, actions: ActionIds | None, batch: int, frames: int) -> Conditioning:
+    def condition(self, actions: Actions | None, batch: int, frames: int) -> Conditioning:
         """None stands for unknown actions. A model that takes no actions leaves them out."""
         if self.actions is None:
             return Conditioning()
-        if actions is None:
-            return self.actions.unknown(batch, frames)
-        return self.actions.encode(actions)
+        given = self.actions.unknown(batch, frames) if actions is None else actions
+        return self.actions.encode(given)
 
     def denoise(
         self,

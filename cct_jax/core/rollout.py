@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Int, Key
 from cct_jax.core.model import Model
 from cct_jax.diffusion.guidance import Denoise
 from cct_jax.diffusion.window import WindowSampler
-from cct_jax.specs import ActionIds, Conditioning, Levels, Params, Video
+from cct_jax.specs import Actions, Conditioning, Levels, Params, Video
 
 
 class RolloutState(NamedTuple):
@@ -36,7 +36,7 @@ def begin(
     window: WindowSampler,
     context: Video,
     keys: Key[Array, " batch"],
-    actions: ActionIds | None = None,
+    actions: Actions | None = None,
 ) -> RolloutState:
     """The state after `context`, which may have any length. `actions` led into its frames.
 
@@ -57,7 +57,7 @@ def begin(
 
 
 def advance(
-    model: Model, params: Params, state: RolloutState, actions: ActionIds | None = None
+    model: Model, params: Params, state: RolloutState, actions: Actions | None = None
 ) -> tuple[RolloutState, Video]:
     """The next chunk of frames, which `model.codec.decode` turns into pixels, and the next state.
 

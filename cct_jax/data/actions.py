@@ -4,14 +4,22 @@ import numpy as np
 from jaxtyping import Int, Shaped
 
 from cct_jax._support.errors import InputError
+from cct_jax.specs import UNKNOWN, ActionPart
 
 ACTIONS = ("none", "forward", "left", "right")
 NONE, FORWARD, LEFT, RIGHT = range(len(ACTIONS))
-UNKNOWN = -1
+MOVES = (ActionPart(choices=ACTIONS),)  # the space of the maze, DMLab and Minecraft
 
 
 class UnusableActionsError(InputError):
     """A clip's actions cannot be given as ids. Its frames can still be trained on."""
+
+
+def steps_into(
+    kept: Int[np.ndarray, "*batch time"], frame_skip: int
+) -> Int[np.ndarray, "*batch time frame_skip"]:
+    """The source frames since the previous kept frame, up to this one."""
+    return kept[..., None] + np.arange(1 - frame_skip, 1)
 
 
 def actions_into(
@@ -20,7 +28,7 @@ def actions_into(
     frame_skip: int,
 ) -> Shaped[np.ndarray, "*batch time frame_skip"]:
     """The actions since the previous kept frame, oldest first. None leads into frame 0."""
-    steps = kept[..., None] + np.arange(1 - frame_skip, 1)
+    steps = steps_into(kept, frame_skip)
     taken = np.take_along_axis(actions[..., None], np.maximum(steps, 0), axis=-2)
     ids = taken.astype(np.int32)
     if not np.array_equal(ids, taken):  # these stay as they are, for `action_problem` to see

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
-from jaxtyping import Int, UInt8
+from jaxtyping import Int, Real, UInt8
 
 from cct_jax._support.errors import require
 from cct_jax._support.files import digest
 from cct_jax.data.actions import action_problem
 from cct_jax.data.copies.seen import Seen
+from cct_jax.specs import ActionPart
 
 WINDOW_RULE = 2  # raise it whenever the same footage would give other evaluation clips
 ACTIONS_SAMPLED = 1024
@@ -18,8 +19,8 @@ Starts = Int[np.ndarray, "batch 2"]  # rows of (recording, first source frame)
 
 
 class Batch(NamedTuple):
-    video: UInt8[np.ndarray, "batch time height width 3"]
-    actions: Int[np.ndarray, "batch time frame_skip"]  # into each frame, oldest first
+    video: UInt8[np.ndarray, "batch time height width channels"]
+    actions: Real[np.ndarray, "batch time frame_skip *parts"]  # into each frame, oldest first
 
 
 class NamedClip(NamedTuple):
@@ -27,7 +28,7 @@ class NamedClip(NamedTuple):
 
     name: str
     frames: Any  # uint8 [time, height, width, 3 or 1], of any size
-    actions: Any = None  # [time]: the id of the action that leads into each frame
+    actions: Any = None  # [time] or [time, parts]: the action that leads into each frame
     split: str = "train"  # or "test"; if no clip is, data.held_out_fraction is held out
 
 
@@ -66,6 +67,7 @@ class Dataset:
     has_actions: bool
     fingerprint: str  # changes exactly when the clips do
     left_out: int = 0  # held-out source frames that are not scored, because they were trained on
+    action_space: tuple[ActionPart, ...] = ()  # empty for `MOVES`
 
     @property
     def held_out_fingerprint(self) -> str:
@@ -85,6 +87,12 @@ class Dataset:
 
     def held_out_starts(self, count: int, frames: int, skip: int) -> Starts:
         return self.held_out.fixed_starts(frames, skip)[:count]
+
+    def with_actions(self) -> "Dataset":
+        """The dataset for a model that takes actions. It raises if there are none to use."""
+        require(self.has_actions, "this dataset has no actions; set model.actions=False")
+        self.require_usable_actions()
+        return self
 
     def require_usable_actions(self) -> None:
         """Raises if the model's ids cannot stand for the actions, judging by a sample of them."""

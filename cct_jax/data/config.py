@@ -1,16 +1,35 @@
 """The `data` section of a config."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from cct_jax._support import settings
-from cct_jax._support.errors import require, require_range
+from cct_jax._support.errors import require, require_choice, require_range
+from cct_jax.specs import FrameSpec
+
+TAKEN_AT, LED_INTO = TIMINGS = ("taken_at", "led_into")
+DISCRETE, CONTINUOUS = KINDS = ("discrete", "continuous")
+ACTION_SETTINGS = ("action_key", "action_timing", "action_names", "action_kinds")
+
+
+@dataclass(frozen=True)
+class GymConfig:
+    env: str = ""  # an id for gymnasium.make
+    policy: str = ""  # my_lab.module:name, from an observation to an action; "" acts at random
+    steps: int = 10_000  # to record, in all
+    episode_steps: int = 50  # after which an episode is cut short
+
+    def __post_init__(self) -> None:
+        require_range("data.gym.steps", self.steps, 1, 10**9)
+        require_range("data.gym.episode_steps", self.episode_steps, 1, 100_000)
 
 
 @dataclass(frozen=True)
 class DataConfig:
     name: str = "maze"
     path: str = ""
-    resolution: int = 64
+    resolution: int | tuple[int, int] = 64  # the side of a square, or height and width
+    channels: int = dataclasses.field(default=3, kw_only=True)  # 1 is grey
     frame_skip: int = 2
     window: int = 32
     context: int = 4
@@ -19,14 +38,34 @@ class DataConfig:
     held_out: str = ""  # folders or files, with commas between, or by_hash; "" reads the layout
     assume_unseen: bool = False  # score even if the record of what was trained on is missing
     pixel_range: str = ""  # of float arrays, such as -1..1; "" judges it from their values
-    video_key: str = ""  # which feature, if a TFDS dataset has several videos
+    video_key: str = ""  # which feature, if the source has several cameras
     memory_gb: float = 1.0  # training frames that fit in this are decoded once and kept
+    action_key: str = ""  # the arrays of actions, with commas between; "" looks for `action(s)`
+    action_timing: str = ""  # whether action t is taken_at frame t, or led_into it
+    action_names: tuple[
+        str, ...
+    ] = ()  # of the choices of one discrete action, or else of the parts
+    action_kinds: tuple[str, ...] = ()  # discrete or continuous, for all columns or for each
+    pauses: float = 0.0  # the share of the maze's steps at which the walker stands still
+    gym: GymConfig = GymConfig()
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "name", settings.convert(str, self.name, "data.name")
-        )  # or a class
-        require_range("data.resolution", self.resolution, 1, 1024)
+        # The name may be a class, and a square has one spelling.
+        object.__setattr__(self, "name", settings.convert(str, self.name, "data.name"))
+        object.__setattr__(self, "resolution", self.frames.resolution)
+        for side in self.frames[:2]:
+            require_range("data.resolution", side, 1, 1024)
+        require(self.channels in (1, 3), f"data.channels is {self.channels}; give 1 for grey, or 3")
+        if self.action_timing:
+            require_choice("data.action_timing", self.action_timing, TIMINGS)
+        for kind in self.action_kinds:
+            require_choice("data.action_kinds", kind, KINDS)
+        require(
+            len(set(self.action_names)) == len(self.action_names),
+            f"data.action_names repeats a name: {', '.join(self.action_names)}",
+        )
+        require_range("data.pauses", self.pauses, 0, 0.5)
+        require(self.name == "gym" or self.gym == GymConfig(), "data.gym needs data.name=gym")
         require_range("data.frame_skip", self.frame_skip, 1, 1000)
         require_range("data.window", self.window, 1, 1024)
         require_range("data.context", self.context, 0)
@@ -38,6 +77,10 @@ class DataConfig:
             f"data.context ({self.context}) must be less than data.window ({self.window}), "
             "or a window has no frame left to generate",
         )
+
+    @property
+    def frames(self) -> FrameSpec:
+        return FrameSpec.of(self.resolution, self.channels)
 
     def require_unset(self, *names: str, source: str) -> None:
         for name in names:

@@ -27,12 +27,13 @@ from cct_jax.data.video.pixels import (
     PixelRange,
     as_uint8_video,
     decide_range,
-    fit_square,
+    fit_frame,
     image_pixels,
     is_float,
     parse_range,
 )
 from cct_jax.data.video.playback import play, read_timing
+from cct_jax.specs import Resolution
 
 __all__ = [
     "ARRAY_SUFFIXES",
@@ -44,7 +45,7 @@ __all__ = [
     "PixelRange",
     "as_uint8_video",
     "find_clips",
-    "fit_square",
+    "fit_frame",
     "float_range",
     "frame_rate",
     "image_pixels",
@@ -52,22 +53,23 @@ __all__ = [
     "is_hidden",
     "natural_key",
     "read_clip",
+    "reading",
     "stream_clip",
     "stream_with_breaks",
     "survey",
 ]
 
-READER_VERSION = 2  # Raise it when any file would give other frames than before.
+READER_VERSION = 3  # Raise it when any file would give other frames than before.
 MAX_CLIP_BYTES = 4 * 2**30
 
 
 def read_clip(
     path: Path,
-    resolution: int | None = None,
+    resolution: Resolution | None = None,
     max_frames: int | None = None,
     pixel_range: PixelRange | None = None,
 ) -> UInt8[np.ndarray, "time height width 3"]:
-    """A clip's frames: upright, and with `resolution` centre-cropped to a square of that size."""
+    """A clip's frames: upright, and with `resolution` centre-cropped and resized to that."""
     with contextlib.closing(stream_clip(path, resolution, pixel_range)) as stream:
         frames = list(itertools.islice(stream, 1))
         require(frames, f"{path} holds no frames")
@@ -83,7 +85,7 @@ def read_clip(
 
 
 def stream_clip(
-    path: Path, resolution: int | None = None, pixel_range: PixelRange | None = None
+    path: Path, resolution: Resolution | None = None, pixel_range: PixelRange | None = None
 ) -> Generator[Frame, None, None]:
     """`read_clip` a frame at a time. It refuses to go past a break."""
     with contextlib.closing(stream_with_breaks(path, resolution, pixel_range)) as stream:
@@ -94,7 +96,7 @@ def stream_clip(
 
 
 def stream_with_breaks(
-    path: Path, resolution: int | None = None, pixel_range: PixelRange | None = None
+    path: Path, resolution: Resolution | None = None, pixel_range: PixelRange | None = None
 ) -> Generator[Frame | Break, None, None]:
     """A clip's unbroken stretches, with a `Break` wherever frames do not follow each other.
 
@@ -113,7 +115,7 @@ def stream_with_breaks(
             elif resolution is None:
                 yield shown.pixels
             else:
-                yield fit_square(shown.pixels, resolution, shown.pixel_aspect)
+                yield fit_frame(shown.pixels, resolution, shown.pixel_aspect)
 
 
 def float_range(

@@ -17,7 +17,6 @@ from cct_jax._support.errors import CctError, require
 from cct_jax.assembly import build_model
 from cct_jax.config import RunConfig
 from cct_jax.core.model import Model
-from cct_jax.data.actions import UNKNOWN
 from cct_jax.inference import run_inputs
 from cct_jax.inference.sampling import Sampler, require_frames_fit
 from cct_jax.specs import Params, Video
@@ -46,7 +45,7 @@ class Run:
     def denoise(self) -> jax.tree_util.Partial:
         """`denoise(x, levels, actions=None)` predicts v, in float32 and differentiably.
 
-        `x` is [batch, time, height, width, 3] in [-1, 1], and `levels` is [batch, time].
+        `x` is [batch, time, height, width, channels] in [-1, 1], and `levels` is [batch, time].
         """
         return jax.tree_util.Partial(functools.partial(_checked_denoise, self.model), self.params)
 
@@ -57,11 +56,12 @@ class Run:
         seed: int | None = None,
         actions: Any = None,
         context_actions: Any = None,
-    ) -> UInt8[np.ndarray, "*batch horizon height width 3"]:
+    ) -> UInt8[np.ndarray, "*batch horizon height width channels"]:
         """The `horizon` frames after `context`: one clip, a batch of clips, or a video file.
 
-        `actions` gives each new frame a name or an id, or `data.frame_skip` of them. `seed`
-        defaults to `rollout.seed`, which is 0 unless it was set.
+        `actions` gives each new frame an action, or `data.frame_skip` of them. An action is a name
+        or an id; where it has several parts, a value for each, or a dict of those not at rest.
+        `seed` defaults to `rollout.seed`, which is 0 unless it was set.
         """
         config = self._with_rollout(horizon=horizon, seed=seed)
         clips, batched = run_inputs.as_context(context, config, self.model.frames)
@@ -70,7 +70,7 @@ class Run:
             config, len(clips), "use --mode=rollout, or fewer clips at a time with different seeds"
         )
         space = self.model.actions
-        before = run_inputs.as_actions(context_actions, clips.shape[:2], batched, space)
+        before = run_inputs.as_actions(context_actions, clips.shape[:2], batched, space, True)
         after = run_inputs.as_actions(actions, shape[:2], batched, space)
         ids = jax.tree.map(lambda *spans: np.concatenate(spans, axis=1), before, after)
 
@@ -89,7 +89,7 @@ class Run:
         actions: Iterable[Any],
         seed: int | None = None,
         context_actions: Any = None,
-    ) -> Iterator[UInt8[np.ndarray, "height width 3"]]:
+    ) -> Iterator[UInt8[np.ndarray, "height width channels"]]:
         """One frame for each action, under the `frame` protocol, for one clip.
 
         An action is taken from `actions` only when its frame is asked for, so it may depend on
@@ -97,9 +97,9 @@ class Run:
         """
         config = self._with_rollout(protocol="frame", seed=seed)
         clips, batched = run_inputs.as_context(context, config, self.model.frames)
-        require(not batched, "stream takes one clip, shaped [time, height, width, 3]")
+        require(not batched, "stream takes one clip, shaped [time, height, width, channels]")
         space = self.model.actions
-        before = run_inputs.as_actions(context_actions, clips.shape[:2], False, space)
+        before = run_inputs.as_actions(context_actions, clips.shape[:2], False, space, True)
         sampler = Sampler(config, self.params, clips=1, context=clips.shape[1])
         state = sampler.start(clips, config.rollout.seed, 0, before)
 
@@ -163,7 +163,9 @@ def _checked_denoise(
 ) -> Video:
     require(actions is None or model.actions, "this run has model.actions=False")
     if model.actions and actions is not None and not isinstance(actions, jax.core.Tracer):
-        actions = jnp.asarray(run_inputs.action_ids(actions, model.actions))
+        accepted = [(*np.shape(levels), model.actions.per_frame)]
+        rows = run_inputs.action_rows(actions, model.actions, accepted, from_data=True)
+        actions = model.actions.from_rows(rows)
     return _denoise(model, params, x, levels, actions)
 
 
@@ -180,6 +182,7 @@ def _denoise(model: Model, params: Params, x: Any, levels: Any, actions: Any = N
     v = model.denoise(params, x, levels, model.condition(actions, *levels.shape))
     if actions is None or model.actions is None:
         return v
-    # Under the caller's own jit the ids cannot be refused, and a wrong one would pass as unknown.
-    ids = np.arange(UNKNOWN, len(model.actions.names))
-    return jnp.where(jnp.isin(actions, ids).all(), v, jnp.nan)
+    # Under the caller's own jit a wrong action cannot be refused, and might pass as unknown.
+    rows = model.actions.to_rows(actions)
+    held = [part.holds(rows[..., index]) for index, part in enumerate(model.actions.parts)]
+    return jnp.where((jnp.stack(held).all(0) | jnp.isnan(rows).all(-1)).all(), v, jnp.nan)

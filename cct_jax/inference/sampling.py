@@ -22,7 +22,7 @@ from cct_jax.core.rollout import RolloutState, advance, begin, clip_keys
 from cct_jax.diffusion.window import WindowSampler
 from cct_jax.inference import kernel_choice
 from cct_jax.models import dispatch
-from cct_jax.specs import ActionIds, Conditioning, Params, Pixels
+from cct_jax.specs import Actions, Conditioning, Params, Pixels
 from cct_jax.workdir import Workdir
 
 MEMORY_ADVICE = "lower rollout.batch_size, which keeps each clip's noise"
@@ -82,7 +82,7 @@ def _begin(
     context: Pixels,
     seed: Any,
     first_clip: Any,
-    actions: ActionIds | None,
+    actions: Actions | None,
 ) -> RolloutState:
     keys = clip_keys(seed, first_clip + np.arange(len(context)))
     return begin(model, window, model.codec.encode(context), keys, actions)
@@ -132,15 +132,13 @@ class Sampler:
         self._advance, self._placement = advance_on(mesh, self.model, self.window)
 
     def start(
-        self, context: Pixels, seed: int, first_clip: int, context_actions: ActionIds | None
+        self, context: Pixels, seed: int, first_clip: int, context_actions: Actions | None
     ) -> RolloutState:
         """It and `advance` take whole batches."""
         state = _begin(self.model, self.window, context, seed, first_clip, context_actions)
         return jax.device_put(state, self._placement)
 
-    def advance(
-        self, state: RolloutState, actions: ActionIds | None
-    ) -> tuple[RolloutState, Pixels]:
+    def advance(self, state: RolloutState, actions: Actions | None) -> tuple[RolloutState, Pixels]:
         with runtime.out_of_memory_advice(MEMORY_ADVICE):
             state, *made = self._advance(self._params, state, actions)
             pixels, finite = jax.device_get(made)
@@ -152,7 +150,7 @@ class Sampler:
         return state, pixels
 
     def chunks(
-        self, context: Pixels, horizon: int, seed: int, first_clip: int, actions: ActionIds | None
+        self, context: Pixels, horizon: int, seed: int, first_clip: int, actions: Actions | None
     ) -> Iterator[Pixels]:
         """One batch's new frames, a window at a time. `actions` spans context and horizon."""
         clips, given = context.shape[:2]

@@ -130,7 +130,7 @@ class ClipSet:
         require(clip.ndim == 4, f"{self._label(index)} has shape {clip.shape}; it is several clips")
         clip = clip[: self._frames]
         if self._resolution:
-            return np.stack([pixels.fit_square(frame, self._resolution) for frame in clip])
+            return np.stack([pixels.fit_frame(frame, self._resolution) for frame in clip])
         return clip
 
     def _decide_range(self) -> None:

@@ -34,6 +34,13 @@ def summary(scores: dict[str, Any]) -> str:
         f"{protocol['context']} of context; {protocol['confidence']:.0%} intervals over clips"
     )
     footer = [f"{', '.join(names)} {note}" for note, names in notes.items()]
+    if control := scores.get("control"):
+        low, high = control["interval"]
+        footer.insert(
+            0,
+            f"control: {control['value']:+.3f} [{low:+.3f}, {high:+.3f}] dB of PSNR over "
+            f"{control['frames']} frames, under the true actions against another clip's",
+        )
     return "\n".join([title, *_table(rows), *footer, *_reading_notes(protocol)])
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from cct_jax._support import part_names, parts
 from cct_jax._support.errors import require, require_choice, require_range
+from cct_jax.specs import ActionPart
 
 NORM_GROUPS = 8
 PRECISIONS = {"bf16": "bfloat16", "fp16": "float16", "float32": "float32"}
@@ -67,6 +68,8 @@ class ModelConfig:
     norm: str = "temporal"  # the U-Net's GroupNorm statistics
     causal: bool = True  # whether temporal attention hides later frames
     actions: bool = False
+    # A run fills this in from its data. It stays empty for the four moves of the maze.
+    action_space: tuple[ActionPart, ...] = ()
     kernels: str = "auto"  # fused GPU kernels, where they prove right and faster
     unet: UNetConfig = UNetConfig()
     dit: DiTConfig = DiTConfig()

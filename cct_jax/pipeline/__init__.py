@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cct_jax import runtime
-from cct_jax._support import files
 from cct_jax._support.errors import require, require_choice
 from cct_jax.config import RunConfig
 from cct_jax.inference.run import restore_run
 from cct_jax.metrics import summary
-from cct_jax.pipeline import evaluate, prepare, probe, rollout
+from cct_jax.pipeline import control, evaluate, prepare, probe, rollout
 from cct_jax.pipeline.train import loop
 from cct_jax.report.draw.written import Report
 from cct_jax.report.notices import about_the_clips
-from cct_jax.workdir import Workdir, pins
+from cct_jax.workdir import Workdir, pins, records
 from cct_jax.workdir.lineage import Unseen
 
 MODES = ("prepare", "train", "rollout", "evaluate", "probe", "report")
@@ -53,7 +52,7 @@ def run(
         pins.require_unedited(config)
     else:
         config = pins.for_stages(config, folder, modes)
-    unseen = prepare.check_and_open(config, folder, modes, comparison)
+    config, unseen = prepare.check_and_open(config, folder, modes, comparison)
     if modes == {"prepare"} and unseen:
         dataset = unseen.dataset
         runtime.say(
@@ -92,21 +91,18 @@ def _after_training(
 
     if "evaluate" in modes and outputs.rollout and unseen:
         path = evaluate.write_scores(config, outputs.rollout, unseen.dataset)
+        beside = {}
+        if model and config.model.actions and unseen.dataset.has_actions:
+            beside["control"] = control.write_control(model, outputs.rollout, unseen.dataset)
         outputs = outputs._replace(scores=path)
-        print(summary.summary(_publish(path, workdir.metrics_file)))
+        print(summary.summary(records.copy(path, workdir.metrics_file, beside)))
     if "probe" in modes:
         path = probe.write_probe(config, workdir, model, unseen if model else None)
         outputs = outputs._replace(probe=path)
-        print(probe.summary(_publish(path, workdir.probe_file)))
+        print(probe.summary(records.copy(path, workdir.probe_file)))
     if "report" in modes:
         from cct_jax.report.run_report import write_run_report
 
         outputs = outputs._replace(report=write_run_report(workdir.root))
         print(f"Report: {workdir.report}")
     return outputs
-
-
-def _publish(record: Path, copy: Path) -> dict:
-    values = files.read_json(record)
-    files.write_json(copy, values)
-    return values

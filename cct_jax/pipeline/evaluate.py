@@ -13,6 +13,7 @@ from cct_jax.metrics import scoring, weights
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import extractor_for
 from cct_jax.pipeline.rollout import RECORD, has_floor, held_out_clips
+from cct_jax.specs import FrameSpec
 from cct_jax.workdir import keys, records
 from cct_jax.workdir.formats import Record
 
@@ -37,7 +38,7 @@ def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
     clips = {name: checksum for name, checksum in made["files"].items() if name.endswith(".npy")}
     key = keys.settings_in(config, "eval.") | {"clips": files.digest(clips)}
     # Weights that are out of reach today are no reason to lose a score, so they are not in `key`.
-    available = metric_weights(config.eval, config.rollout.horizon, config.data.resolution)
+    available = metric_weights(config.eval, config.rollout.horizon, config.data.frames)
     found = keys.find(key, rollout.glob("scores/[!.]*.json"), "scores")
     fitting = (path for path, saved in found.items() if not used_other_weights(saved, available))
     path = next(fitting, rollout / "scores" / f"{files.digest([key, available])}.json")
@@ -60,13 +61,13 @@ def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
     return path
 
 
-def metric_weights(config: EvalConfig, frames: int, size: int) -> dict[str, str | None]:
+def metric_weights(config: EvalConfig, frames: int, spec: FrameSpec) -> dict[str, str | None]:
     """The checksum of the weights that each metric would use now, if it can be computed."""
     found = {}
     for name in config.metrics:
         extractor = extractor_for(name, config)
         with contextlib.suppress(CctError):  # scoring states the reason
-            extractor.require_fit(frames, size, size)
+            extractor.require_fit(frames, spec.height, spec.width)
             found[name] = weights.obtain(extractor).sha256
     return found
 

@@ -15,7 +15,7 @@ def check(config: RunConfig, modes: Collection[str]) -> None:
     if "evaluate" in modes:
         frames = min(config.rollout.horizon, config.eval.segment)
         for name in config.eval.metrics:
-            check_metric(name, resolution=config.data.resolution, frames=frames)
+            check_metric(name, resolution=min(config.data.frames[:2]), frames=frames)
     if training and part_names.is_outside(config.data.name):
         from cct_jax.data.sources.outside import check_dataset  # The store is slow to import.
 

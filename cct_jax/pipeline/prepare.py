@@ -18,7 +18,7 @@ from cct_jax.data.datasets import open_dataset
 from cct_jax.inference import run_inputs
 from cct_jax.inference.sampling import require_frames_fit
 from cct_jax.metrics import scoring
-from cct_jax.pipeline import outside_parts
+from cct_jax.pipeline import actions, outside_parts
 from cct_jax.pipeline.train import start
 from cct_jax.workdir import Workdir, lineage
 from cct_jax.workdir.lineage import Lineage, Unseen
@@ -40,9 +40,13 @@ def require_fits(config: RunConfig, workdir: Workdir, comparison: Comparison | N
 
 def check_and_open(
     config: RunConfig, workdir: Workdir, modes: set[str], comparison: Comparison | None = None
-) -> Unseen | None:
-    """The dataset, if any of `modes` reads it, without the held-out footage that is trained on."""
+) -> tuple[RunConfig, Unseen | None]:
+    """The config with the run's action space, and the dataset, if any of `modes` reads it.
+
+    The dataset is without the held-out footage that is trained on.
+    """
     require_fits(config, workdir, comparison)
+    config = actions.with_trained_space(config, workdir)
     steps = workdir.checkpoint_steps()
     trains = "train" in modes and config.train.steps not in steps
     if trains:
@@ -61,10 +65,8 @@ def check_and_open(
 
     held_out_rollout = "rollout" in modes and not config.rollout.video
     if not (modes & {"prepare", "train"} or held_out_rollout or ("probe" in modes and steps)):
-        return None
-    dataset = open_dataset(config.data)
-    if config.model.actions:
-        dataset.require_usable_actions()
+        return config, None
+    config, dataset = actions.open_for(config, workdir)
     own = lineage.before_training(config, workdir) if steps or trains else Lineage(workdir.seen)
     # Training refuses other clips than those that it began with, so they add nothing then.
     if max(steps, default=0) == 0 and (trains or not steps):
@@ -84,12 +86,10 @@ def check_and_open(
         runtime.say(
             "warning: model.norm=frame is the U-Net's setting, and leaves this backbone as it is"
         )
-    if trains and config.model.actions and not dataset.has_actions:
-        runtime.say("warning: this data has no actions, so the model will learn to follow none")
     if trains and "evaluate" in modes and runtime.is_lead():
         for metric, reason in scoring.missing_weights(config.eval).items():
             runtime.say(f"warning: {metric} will not be scored: {reason}")
-    return unseen
+    return config, unseen
 
 
 def _require_footage_on_record(config: RunConfig, unrecorded: set[str]) -> None:

@@ -25,7 +25,7 @@ from cct_jax.workdir.lineage import NO_DATASET, Unseen
 RECORD = "probe.json"
 DEPENDS_ON = (
     *(*NETWORK_KEYS, "probe.", "seed", "rollout.num_clips", "rollout.recency_bias"),
-    *("data.name", "data.resolution", "data.frame_skip", "data.window"),
+    *("data.name", "data.resolution", "data.channels", "data.frame_skip", "data.window"),
 )
 
 

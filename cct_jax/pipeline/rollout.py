@@ -18,7 +18,7 @@ from cct_jax.inference import run_inputs
 from cct_jax.inference.run import Run
 from cct_jax.inference.sampling import Sampler
 from cct_jax.report.draw.animation import CLIPS_SHOWN, write_preview
-from cct_jax.specs import ActionIds, AnyArray, Pixels
+from cct_jax.specs import Actions, AnyArray, Pixels
 from cct_jax.workdir import NETWORK_KEYS, Workdir, keys, records
 from cct_jax.workdir.formats import Record
 from cct_jax.workdir.lineage import NO_DATASET, Unseen
@@ -26,7 +26,7 @@ from cct_jax.workdir.lineage import NO_DATASET, Unseen
 RECORD = "rollout.json"  # written last, so it marks a finished folder
 BATCH_RECORDS = "batch-*.json"  # vouch for the clips of a folder that is not finished
 KINDS = ("real", "generated")
-CLIP_SETTINGS = ("name", "resolution", "frame_skip", "window", "context")
+CLIP_SETTINGS = ("name", "resolution", "channels", "frame_skip", "window", "context")
 
 
 def clip_path(folder: Path, kind: str, index: int) -> Path:
@@ -56,7 +56,7 @@ def write_rollouts(run: Run, workdir: Workdir, unseen: Unseen | None) -> Path:
         source = hashlib.sha256(footage.tobytes()).hexdigest()[:12]
         count, facts = 1, NO_DATASET | {"source": source}
 
-    def read(rows: range) -> tuple[Pixels, ActionIds | None]:
+    def read(rows: range) -> tuple[Pixels, Actions | None]:
         return held_out_clips(config, unseen.dataset, rows) if unseen else (footage, None)
 
     sampler = Sampler(config, run.params, -(-count // jax.process_count()), workdir=workdir)
@@ -99,7 +99,7 @@ def _roll_out_share(
     sampler: Sampler,
     folder: Path,
     count: int,
-    read: Callable[[range], tuple[Pixels, ActionIds | None]],
+    read: Callable[[range], tuple[Pixels, Actions | None]],
     whole: set[Path],
 ) -> None:
     """This process's clips, but for the batches whose files are `whole`."""

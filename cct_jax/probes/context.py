@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from cct_jax.core.model import Model
 from cct_jax.diffusion.process import CLEAN
 from cct_jax.metrics import statistics
-from cct_jax.specs import ActionIds, Conditioning, Params, Pixels, Video
+from cct_jax.specs import Actions, Conditioning, Params, Pixels, Video
 
 CONDITIONS = ("true", "shuffled", "other_clip")
 Losses = Float[np.ndarray, "conditions lengths clips"]
@@ -28,7 +28,7 @@ def context_losses(
     level: int,
     clips: Pixels,
     other_clips: Pixels,
-    actions: ActionIds,
+    actions: Actions,
     indices: Iterable[int],
 ) -> Losses:
     """The loss on each clip's last frame.
@@ -65,12 +65,12 @@ def summarise(losses: Losses, window: int, level: int) -> dict[str, Any]:
         "clips": losses.shape[-1],
         "level": level,
         "context_frames": context_lengths(window),
-        "loss": {name: list(map(_estimate, rows)) for name, rows in by_condition.items()},
-        "gap_to_true": {name: list(map(_estimate, rows)) for name, rows in gaps.items()},
+        "loss": {name: list(map(mean_with_interval, rows)) for name, rows in by_condition.items()},
+        "gap_to_true": {name: list(map(mean_with_interval, rows)) for name, rows in gaps.items()},
     }
 
 
-def _estimate(values: Float[np.ndarray, " clips"]) -> dict[str, Any]:
+def mean_with_interval(values: Float[np.ndarray, " clips"]) -> dict[str, Any]:
     mean, clips = values.mean(), len(values)
     margin = statistics.margin(values.std(ddof=1) / clips**0.5, clips)
     return {"value": float(mean), "interval": [float(mean - margin), float(mean + margin)]}

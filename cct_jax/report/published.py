@@ -75,7 +75,7 @@ def published(config: RunConfig, metric: str, where: Where, ablation: bool = Fal
     It comes from the paper's shorter norm ablation if that is asked for, or has this run's length.
     """
     data, model = config.data, config.model
-    same_clips = (data.resolution, data.frame_skip, data.context) == (64, 2, 4)
+    same_clips = (data.frames, data.frame_skip, data.context) == ((64, 64, 3), 2, 4)
     same_drift = (config.rollout.horizon, config.eval.segment) == (_FRAMES, _SEGMENT)
     if not (same_clips and model.causal) or config.rollout.video:
         return None

@@ -6,6 +6,7 @@ from cct_jax._support import settings
 from cct_jax.config import RunConfig, as_flat
 from cct_jax.models.config import ModelConfig
 from cct_jax.report import leak, losses
+from cct_jax.report.control import add_control
 from cct_jax.report.draw import animation
 from cct_jax.report.draw.figures import Panel, line_figure
 from cct_jax.report.draw.page import Page
@@ -46,6 +47,7 @@ def write_run_report(workdir: Path) -> Report:
     _add_rollouts(page, folder, stored)
     if stored.scores:
         add_scores(page, config, stored.scores)
+        add_control(page, folder, stored.scores)
     add_comparisons(page, stored.all_scores, stored.scores)
     if stored.probe:
         _add_probe(page, stored.probe)

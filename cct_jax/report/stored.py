@@ -9,6 +9,7 @@ from cct_jax.workdir import Workdir, records
 from cct_jax.workdir.formats import Record
 
 _MODES = {"rollout": "rollout", "scores": "evaluate", "probe": "probe"}
+_NOT_FLAGS = ("train.", "import_path", "model.action_space")
 
 
 class StoredResults:
@@ -65,6 +66,6 @@ class StoredResults:
         for key, value in self.settings_of(record).items() if record else ():
             listed = isinstance(value, list | tuple)
             differs = (tuple(value) if listed else value) != self._saved.get(key)
-            if differs and key in self._saved and not key.startswith(("train.", "import_path")):
+            if differs and key in self._saved and not key.startswith(_NOT_FLAGS):
                 flags.append(f"--config.{key}={','.join(map(str, value)) if listed else value}")
         self.damage.append(notices.about_damage(self._workdir.root, damaged, flags))

@@ -5,6 +5,7 @@ report or a dry run needs no data. jobs/seen/ has what the starting weights were
 """
 
 import contextlib
+import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +14,7 @@ from pathlib import Path
 from cct_jax._support import settings
 from cct_jax._support.errors import CctError
 from cct_jax.config import SOURCES, RunConfig, as_flat
-from cct_jax.data.config import DataConfig
-from cct_jax.data.datasets import Dataset, open_dataset
+from cct_jax.data.datasets import WITH_MOVES, Dataset, open_dataset
 from cct_jax.pipeline.prepare import Comparison
 from cct_jax.study.grid import Cell, group_by
 from cct_jax.workdir import keys, lineage, records
@@ -68,14 +68,13 @@ def foresee(cells: Sequence[Cell], root: Path) -> dict[str, Inputs]:
 def resolve(cells: Sequence[Cell], root: Path) -> tuple[dict[str, Inputs], dict[str, str]]:
     """Prepares the data. By `name_of`: the inputs, and why any of them cannot be read now."""
     configs, before = _distinct(cells), last_found(root)
-    datasets: dict[DataConfig, Dataset] = {}
+    opened = functools.cache(open_dataset)
+    datasets: dict[str, Dataset] = {}
     found, unreadable = {}, {}
     for name, config in configs.items():
         try:
             start = _start(config, root, before.get(name))
-            if config.data not in datasets:
-                datasets[config.data] = open_dataset(config.data)
-            dataset = datasets[config.data]
+            dataset = datasets[name] = opened(config.data, config.model.actions)
             others = tuple(clips for clips in start.clips if clips != dataset.fingerprint)
             replace(start, clips=others).save_seen(root / SEEN, dataset)
             found[name] = Inputs(dataset.fingerprint, start.origin, start.clips)
@@ -84,9 +83,9 @@ def resolve(cells: Sequence[Cell], root: Path) -> tuple[dict[str, Inputs], dict[
 
     for names in group_by(found, lambda name: found[name].source).values():
         left_out = tuple(sorted({clips for name in names for clips in found[name].ancestors}))
-        for data, alike in group_by(names, lambda name: configs[name].data).items():
-            everyone = Lineage(root / SEEN, left_out).trained_on(datasets[data])
-            windows = lineage.unseen(datasets[data], everyone).contents["windows"]
+        for alike in group_by(names, lambda name: configs[name].data).values():
+            everyone = Lineage(root / SEEN, left_out).trained_on(datasets[alike[0]])
+            windows = lineage.unseen(datasets[alike[0]], everyone).contents["windows"]
             for name in alike:
                 found[name] = replace(found[name], left_out=left_out, windows=windows)
 
@@ -113,7 +112,9 @@ def _as_named(config: RunConfig) -> keys.Key:
     paths = {"data.path": config.data.path, "train.init_from": config.train.init_from}
     tidied = {key: path and os.path.normpath(path) for key, path in paths.items()}
     sources = {key: value for key, value in as_flat(config).items() if key in SOURCES}
-    return keys.settings_in(config, "data.") | sources | tidied
+    # The moves of the built-in datasets are part of their clips, and other actions are not.
+    own_actions = ("model.actions",) if config.data.name not in WITH_MOVES else ()
+    return keys.settings_in(config, "data.", *own_actions) | sources | tidied
 
 
 def _rows(root: Path) -> dict[str, tuple[keys.Key, dict]]:

@@ -115,5 +115,5 @@ def _is_current(task: Task, metric_weights: Callable) -> bool:
         return False
     if task.result == "probe":
         return True
-    available = metric_weights(config.eval, config.rollout.horizon, config.data.resolution)
+    available = metric_weights(config.eval, config.rollout.horizon, config.data.frames)
     return not evaluate.used_other_weights(records.read(output, "scores"), available)

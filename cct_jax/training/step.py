@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, UInt8
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, Real, UInt8
 
 from cct_jax.core.model import Model
 from cct_jax.specs import AnyArray, Params
@@ -24,7 +24,7 @@ class Shard(NamedTuple):
     """One device's clips, in the parts that gradient accumulation runs one after another."""
 
     video: UInt8[Array, "parts clips time height width channels"]
-    actions: Int[Array, "parts clips time skip"]
+    actions: Real[Array, "parts clips time skip *columns"]
     rows: Int[Array, "parts clips"]  # places in the global batch, which choose the noise
 
 

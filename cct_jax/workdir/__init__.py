@@ -23,11 +23,12 @@ import filelock
 
 from cct_jax._support import files, part_names, settings
 from cct_jax._support.errors import CctError, InputError, require
-from cct_jax.config import TRAINED_WITH, RunConfig, training_identity
+from cct_jax.config import TRAINED_WITH, RunConfig, as_flat, training_identity
 from cct_jax.workdir import formats, ownership, records
 from cct_jax.workdir.formats import Record
 
 NETWORK_KEYS = ("model.", "diffusion.")  # the settings that give stored weights their meaning
+_SET_BY_TRAINING = ("train.init_from", "model.action_space")
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ class Workdir:
         require(kind == "run", f"{self.root} holds a {kind} config, not a single run")
         if carried := self._carried_settings():
             trained = settings.build(RunConfig, carried)
-            facts = training_identity(trained) | {"train.init_from": trained.train.init_from}
+            recorded = {key: as_flat(trained)[key] for key in _SET_BY_TRAINING}
+            facts = training_identity(trained) | recorded
             fixed = {key: v for key, v in facts.items() if key.startswith(self._fixed_settings())}
             values = settings.merge(values, fixed)
         return settings.build(RunConfig, values)

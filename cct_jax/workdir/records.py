@@ -31,7 +31,16 @@ class DamagedError(CctError):
 def write(path: Path, values: Record, needs: Iterable[Path] = ()) -> Record:
     """`needs` are the finished files, beside the record or below it, that it stands for."""
     manifest = {file.relative_to(path.parent).as_posix(): checksum(file) for file in needs}
-    record = {"format_version": formats.FORMAT_VERSION, **values, "files": manifest}
+    return _seal(path, {"format_version": formats.FORMAT_VERSION, **values, "files": manifest})
+
+
+def copy(path: Path, to: Path, beside: Record | None = None) -> Record:
+    """Writes the record at `path` again, with any values `beside` its own."""
+    own = {name: value for name, value in files.read_json(path).items() if name != "seal"}
+    return _seal(to, own | (beside or {}))
+
+
+def _seal(path: Path, record: Record) -> Record:
     record["seal"] = files.digest(json.loads(json.dumps(record)))  # as it will be read
     files.write_json(path, record)
     return record

@@ -10,8 +10,8 @@ import pytest
 from cct_jax._support.errors import InputError
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
-from cct_jax.data.sources import folder
 from cct_jax.data.store import builder, stamps
+from cct_jax.data.video.array_files import LazyArray
 from cct_jax.data.videos import read_clip
 from cct_jax.data.windows import held_out_clips, train_batches
 from tests.data.helpers import (
@@ -44,13 +44,13 @@ def fill(path, numbers, frames=8):
 @pytest.fixture
 def decoded(monkeypatch):
     """The clips that are decoded from now on."""
-    paths, stream = [], folder.stream_with_breaks
+    paths, frames = [], LazyArray.frames
 
-    def counting(path, *args, **options):
-        paths.append(path)
-        return stream(path, *args, **options)
+    def counting(array, pixel_range):
+        paths.append(array.path)
+        return frames(array, pixel_range)
 
-    monkeypatch.setattr(folder, "stream_with_breaks", counting)
+    monkeypatch.setattr(LazyArray, "frames", counting)
     return paths
 
 

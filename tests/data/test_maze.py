@@ -7,7 +7,7 @@ import pytest
 from scipy import ndimage, stats
 
 from cct_jax._support.errors import InputError
-from cct_jax.data.actions import FORWARD, LEFT, RIGHT, UNKNOWN
+from cct_jax.data.actions import FORWARD, LEFT, NONE, RIGHT, UNKNOWN
 from cct_jax.data.config import DataConfig
 from cct_jax.data.datasets import open_dataset
 from cct_jax.data.sources import maze_render, maze_walk
@@ -103,3 +103,21 @@ def test_the_maze_imports_no_video_or_dataset_library():
         "print({'av', 'tensorflow_datasets', 'array_record'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_pauses_stand_still_and_leave_the_path_as_it_is():
+    plain, paused = (maze_walk.episodes(range(40), [300] * 40, pauses) for pauses in (0, 0.2))
+    assert NONE not in plain.actions
+    assert (paused.actions == NONE).mean() == pytest.approx(0.2, abs=0.02)
+    for poses, slowed, actions in zip(plain.poses, paused.poses, paused.actions, strict=True):
+        moving = slowed[actions != NONE]
+        np.testing.assert_array_equal(moving, poses[: len(moving)])
+        assert not np.diff(slowed, axis=0)[actions[1:] == NONE].any()
+
+
+def test_an_oblong_grey_maze_is_the_middle_of_the_square_one():
+    square, oblong = (
+        open_dataset(DataConfig(**frames)).train.read(np.array([[0, 0]]), 2, 1).video
+        for frames in ({"resolution": 12}, {"resolution": (8, 12), "channels": 1})
+    )
+    np.testing.assert_allclose(oblong[..., 0], square[:, :, 2:10] @ [0.299, 0.587, 0.114], atol=1.1)

@@ -18,8 +18,8 @@ from cct_jax.diffusion.protocols import PROTOCOLS
 from cct_jax.diffusion.solvers import SOLVERS
 from cct_jax.diffusion.step_table import ladder
 from cct_jax.diffusion.window import WindowSampler
-from cct_jax.specs import ActionSpace, Conditioning
-from tests.helpers import formula_model
+from cct_jax.specs import Conditioning
+from tests.helpers import choice_of, formula_model
 
 PROCESS = Process(DiffusionConfig())
 MEAN, STD = 0.3, 0.5
@@ -164,7 +164,7 @@ def test_action_guidance_extrapolates_from_the_unconditional_prediction():
 
     history, actions = (
         jnp.zeros((1, 1, 1, 1, 3)),
-        ActionSpace(("a", "b")).encode(np.ones((1, 2, 1), int)),
+        choice_of("ab").encode(np.ones((1, 2, 1), int)),
     )
     denoise = guided(after, PROCESS, RolloutConfig(action_guidance=3.0), history, history, actions)
     np.testing.assert_array_equal(denoise(history + 10, np.zeros((1, 1), int)), 10 + 3 * 2)
@@ -189,7 +189,7 @@ class TestPureFunctions(chex.TestCase):
             """From pure noise, x0 is -v: the number of valid frames with a known action."""
             return jnp.full_like(x, -(conditioning.known[..., 0] & conditioning.valid).sum())
 
-        model = formula_model(counting, supports_cache=True, actions=ActionSpace(("a", "b")))
+        model = formula_model(counting, supports_cache=True, actions=choice_of("ab"))
         window, step = (
             sampler(protocol="frame", steps=1),
             self.variant(functools.partial(advance, model)),

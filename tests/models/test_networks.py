@@ -16,9 +16,9 @@ from cct_jax.core.rollout import advance, begin
 from cct_jax.importer import weights
 from cct_jax.models import attention
 from cct_jax.models.config import DiTConfig, ModelConfig, UNetConfig
-from cct_jax.specs import ActionSpace, Conditioning, FrameSpec
+from cct_jax.specs import Conditioning, FrameSpec
 from cct_jax.training.step import Shard
-from tests.helpers import REFERENCE, TINY, model_of, random_window, smoke, tiny_model
+from tests.helpers import REFERENCE, TINY, choice_of, model_of, random_window, smoke, tiny_model
 
 
 def shapes(config):
@@ -64,7 +64,7 @@ class Halving(Codec):
 def test_training_and_rollouts_take_their_shapes_from_the_models_parts(backbone):
     config = smoke(model__backbone=backbone)
     stepper, (model, window) = build_stepper(config), build_sampler(config)
-    space = ActionSpace(tuple("abcdefg"), per_frame=3)
+    space = choice_of("abcdefg", per_frame=3)
     model = dataclasses.replace(model, frames=FrameSpec(8, 12, 1), actions=space, codec=Halving())
     pixels, ids = np.zeros((2, 4, 8, 12, 1), np.uint8), np.zeros((2, 4, 3), np.int32)
 
@@ -81,7 +81,7 @@ def test_training_and_rollouts_take_their_shapes_from_the_models_parts(backbone)
 
 
 def test_a_backbone_never_sees_an_action_that_is_not_known():
-    space = ActionSpace(("a", "b"))
+    space = choice_of("ab")
     model = model_of(ModelConfig("dit"), 8, actions=space)
     given = space.encode(np.array([[[0], [1], [-1]]]))
     for known, seen in [(np.array([[[False], [True], [False]]]), [0, 0]), (None, [1, 0])]:

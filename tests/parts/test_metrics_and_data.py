@@ -120,7 +120,7 @@ def test_a_dataset_is_stored_as_it_is_yielded_and_follows_its_content(lab, tmp_p
     for seed in (0, 1):
         videos = np.random.default_rng(seed).integers(256, size=(3, 6, 8, 8, 3), dtype=np.uint8)
         np.save(path, videos)
-        dataset = open_dataset(config)
+        dataset = open_dataset(config, actions=True)
         np.testing.assert_array_equal([v for v, _ in whole_clips(dataset.train)], videos[:2])
         ((video, actions),) = whole_clips(dataset.held_out)
         assert np.array_equal(video, videos[2]) and set(actions[1:].flat) == {2}

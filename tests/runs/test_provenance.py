@@ -149,7 +149,8 @@ def test_nonsense_is_no_record(tmp_path, text, kind):
 
 
 def on_clips(folder, **changes):
-    return changed(data__name="folder", data__path=folder, train__steps=2, **changes)
+    clips = {"data__name": "folder", "data__path": folder, "model__actions": False}
+    return changed(**clips, train__steps=2, **changes)
 
 
 def test_what_an_ancestor_trained_on_is_not_scored(tmp_path):
@@ -183,7 +184,7 @@ def test_what_an_ancestor_trained_on_is_not_scored(tmp_path):
     with pytest.raises(cct_jax.InputError, match="no record of which"):
         prepare.check_and_open(config, Workdir(run), {"rollout"})
     vouched = settings.replace(config, {"data.assume_unseen": True})
-    assert prepare.check_and_open(vouched, Workdir(run), {"rollout"}).unknown_data
+    assert prepare.check_and_open(vouched, Workdir(run), {"rollout"})[1].unknown_data
 
 
 def test_a_test_set_of_copies_is_refused_before_training(tmp_path):

@@ -95,8 +95,11 @@ def test_stream_takes_one_action_for_each_frame(finished):
         (lambda run: run.rollout(CONTEXT[..., :4, :], 2), r"takes \[time, 8, 8, 3\]"),
         (lambda run: run.rollout(CONTEXT.transpose(0, 1, 4, 2, 3), 2), "channels first"),
         (lambda run: run.rollout(CONTEXT, 0), "rollout.horizon"),
-        (lambda run: run.rollout(CONTEXT, 2, actions=["left"]), "for 2 frames"),
-        (lambda run: run.rollout(CONTEXT, 1, actions=["jump"]), "choose from none, forward"),
+        (
+            lambda run: run.rollout(CONTEXT, 2, actions=["left"]),
+            r"shape \(1,\); for these frames, give \(2,\)",
+        ),
+        (lambda run: run.rollout(CONTEXT, 1, actions=["jump"]), "is one of none, forward"),
         (lambda run: run.rollout(CONTEXT, 1, actions=[4]), "an action is 4"),
         (lambda run: run.rollout(CONTEXT, 1, actions=[1.5]), "an action is 1.5"),
         (lambda run: run.rollout(CONTEXT, 1, actions=[True]), "an action is True"),

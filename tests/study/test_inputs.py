@@ -16,11 +16,13 @@ from cct_jax.study.results import StudyScores
 from cct_jax.study.runs import origin_of
 from cct_jax.study.tasks import tasks_of
 from cct_jax.workdir import Workdir, lineage, records
+from tests.data import nine_actions as nine
 from tests.helpers import STORED, snapshot
 from tests.runs.helpers import CONFIG, write_clips
 from tests.study.helpers import make_base, planted, simulate
 
 BASE = settings.replace(CONFIG, {"train.steps": 2})
+FOLDER = {"data.name": "folder", "model.actions": False}
 SEEDS = {"seed": (0, 1)}
 
 
@@ -56,7 +58,7 @@ def study(monkeypatch):
 @pytest.mark.slow
 def test_changed_clips_redo_every_cell_and_moved_ones_none(study, tmp_path):
     root, folder = tmp_path / "study", tmp_path / "clips"
-    data = {"data.name": "folder", "data.path": folder}
+    data = FOLDER | {"data.path": folder}
     write_clips(folder, train=[0], test=[1])
     first = study(root, {}, data)
     earlier = snapshot(root / "runs")
@@ -100,18 +102,32 @@ def test_a_source_that_trained_further_redoes_every_cell(study, tmp_path):
 def test_cells_with_other_ancestors_are_scored_on_the_same_clips(study, tmp_path):
     write_clips(tmp_path / "old", train=[1], test=[9])
     write_clips(tmp_path / "new", train=[0], test=[1, 2])
-    old = settings.replace(BASE, {"data.name": "folder", "data.path": tmp_path / "old"})
+    old = settings.replace(BASE, FOLDER | {"data.path": tmp_path / "old"})
     pipeline.run(old, tmp_path / "base", ["train"])
     axes = {"train": {"init_from": ("", str(tmp_path / "base"))}}
-    study(tmp_path / "study", axes, {"data.name": "folder", "data.path": tmp_path / "new"})
+    study(tmp_path / "study", axes, FOLDER | {"data.path": tmp_path / "new"})
     scratch, tuned = (files.read_json(task.output()) for task in study.tasks[:2])
     assert scratch["protocol"]["real_digest"] == tuned["protocol"]["real_digest"]
     assert (scratch["rollout"]["left_out"], scratch["rollout"]["other_data"]) == (80, False)
 
 
+@pytest.mark.slow
+def test_a_study_of_episodes_scores_models_with_and_without_actions_on_the_same_clips(
+    study, tmp_path
+):
+    changes = {"data": nine.written(nine.dreamer_v2, tmp_path / "data"), "rollout.horizon": 2}
+    for launched in (2, 0):
+        study(tmp_path / "study", {"model.actions": (False, True)}, changes)
+        assert study.launched == launched
+    scored = [task for task in study.tasks if task.result == "scores"]
+    assert len({task.inputs.windows for task in scored}) == 1
+    assert ["control" in files.read_json(t.workdir.metrics_file) for t in scored] == [False, True]
+
+
 def test_a_worker_refuses_clips_that_changed_after_the_study_read_them(tmp_path):
     write_clips(tmp_path / "clips", train=[0], test=[1])
-    config = settings.replace(BASE, {"data.name": "folder", "data.path": tmp_path / "clips"})
+    clips = FOLDER | {"data.path": tmp_path / "clips"}
+    config = settings.replace(BASE, clips)
     cells, root = grid.expand(config, StudyConfig()), tmp_path / "study"
     task, _ = tasks_of(cells, root, inputs.resolve(cells, root)[0])
     write_clips(tmp_path / "clips", train=[2])

@@ -42,7 +42,7 @@ def reference_unet(config: RunConfig, checkout: Path) -> Peer:
     package.__path__ = [str(checkout / REFERENCE_MODELS)]
     diffusion = importlib.import_module("reference_models.diffusion")
 
-    sizes, size = config.model.unet, config.data.resolution
+    sizes, size = config.model.unet, config.data.frames.height
     attending = set(range(len(sizes.multipliers))) - set(sizes.levels_without_attention)
     folder = checkout / "configurations" / "algorithm"
     options = OmegaConf.merge(
@@ -78,7 +78,7 @@ def reference_unet(config: RunConfig, checkout: Path) -> Peer:
 
 def our_design(config: RunConfig) -> Peer:
     model = DiT(config.model.dit) if config.model.backbone == "dit" else UNet(config.model)
-    model, size = model.to(DEVICE), config.data.resolution
+    model = model.to(DEVICE)
     alpha_bar = torch.tensor(Process(config.diffusion).alpha_bar, device=DEVICE).float()
     signal, noise = (table.sqrt()[:, None, None, None] for table in (alpha_bar, 1 - alpha_bar))
     levels_of = torch.tensor(ladder(config.diffusion.levels, config.rollout.steps), device=DEVICE)
@@ -92,7 +92,9 @@ def our_design(config: RunConfig) -> Peer:
         a, b, v = signal[now], noise[now], model(x, now)
         return signal[then] * (a * x - b * v) + noise[then] * (b * x + a * v)
 
-    video = torch.randn(config.train.batch_size, config.data.window, size, size, 3, device=DEVICE)
+    video = torch.randn(
+        config.train.batch_size, config.data.window, *config.data.frames, device=DEVICE
+    )
     options = {"fullgraph": True, "dynamic": False, "mode": "reduce-overhead" if CUDA else None}
     return Peer(model, video, loss, ddim, options)
 

@@ -31,8 +31,7 @@ def random_weights(config: RunConfig) -> Params:
 
 
 def random_clips(config: RunConfig, frames: int) -> np.ndarray:
-    size = config.data.resolution
-    shape = (config.train.batch_size, frames, size, size, 3)
+    shape = (config.train.batch_size, frames, *config.data.frames)
     return np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
 
 

@@ -127,7 +127,7 @@ def _train_step(config: RunConfig, what: str) -> tuple[Any, tuple]:
     stepper = replace(stepper, model=_on_an_h100(stepper.model, config))
     clips = (1, config.train.batch_size)
     shard = Shard(
-        jnp.zeros((*clips, data.window, data.resolution, data.resolution, 3), jnp.uint8),
+        jnp.zeros((*clips, data.window, *data.frames), jnp.uint8),
         jnp.zeros((*clips, data.window, data.frame_skip), int),
         jnp.zeros(clips, int),
     )

@@ -9,6 +9,8 @@ import functools
 import numpy as np
 from jaxtyping import Bool, Float, Int, Int16, UInt8
 
+from cct_jax.data.video.pixels import as_rgb, centre
+
 # Each term is (channel of YCbCr, frequency down, frequency across).
 _MEANS = [(channel, 0, 0) for channel in range(3)]
 _COARSE = [(0, u, v) for u in range(5) for v in range(5) if 0 < u * u + v * v <= 18]
@@ -32,8 +34,10 @@ Signatures = Int16[np.ndarray, "time terms"]
 Levels = Float[np.ndarray, "time terms"]
 
 
-def sign(video: UInt8[np.ndarray, "time size size 3"]) -> Signatures:
-    frames, size = video.shape[:2]
+def sign(video: UInt8[np.ndarray, "time height width channels"]) -> Signatures:
+    """Of the central square, which the same footage shows in a frame of any shape."""
+    frames, size = len(video), min(video.shape[1:3])
+    video = as_rgb(centre(video, size, size))
     down, rest = _projections(size)
     rows = down @ video.reshape(frames, size, -1).astype(np.float32)
     return np.rint(rows.reshape(frames, -1) @ rest).astype(np.int16)

@@ -16,10 +16,12 @@ from cct_jax._support.errors import require
 from cct_jax._support.files import digest
 from cct_jax.data.actions import actions_into
 from cct_jax.data.clips import Batch, Dataset, Starts, span
-from cct_jax.data.config import DataConfig
+from cct_jax.data.config import ACTION_SETTINGS, DataConfig
 from cct_jax.data.copies.seen import Seen
 from cct_jax.data.sources.maze_render import render
 from cct_jax.data.sources.maze_walk import episodes
+from cct_jax.data.video.pixels import centre
+from cct_jax.specs import FrameSpec
 
 VERSION = 1  # raise it whenever the same seed would give other frames
 EPISODE_FRAMES = 300  # training windows come from episodes as long as DMLab's
@@ -28,13 +30,14 @@ PARTS_ON_DEVICE = 8  # so that long clips take no more device memory than short 
 HELD_OUT_SEEDS = range(100_000)
 TRAIN_SEEDS = range(HELD_OUT_SEEDS.stop, 2**62)
 
-Part = UInt8[Array, "frames height width 3"]
+Part = UInt8[Array, "frames height width channels"]
 
 
 @dataclass(frozen=True)
 class MazeClips:
     seeds: range
-    resolution: int
+    spec: FrameSpec
+    pauses: float = 0.0
 
     def describe(self) -> str:
         return f"{len(self.seeds):,} mazes of up to {MAX_FRAMES:,} frames"
@@ -58,7 +61,9 @@ class MazeClips:
 
     def read_on_device(
         self, starts: Starts, frames: int, skip: int, leading: tuple[int, ...]
-    ) -> tuple[UInt8[Array, "*leading time height width 3"], Int[np.ndarray, "batch time skip"]]:
+    ) -> tuple[
+        UInt8[Array, "*leading time height width channels"], Int[np.ndarray, "batch time skip"]
+    ]:
         parts, actions = self._draw(starts, frames, skip)
         return _joined(list(parts), (*leading, frames)), actions
 
@@ -68,12 +73,13 @@ class MazeClips:
         """The frames in parts that are drawn as they are asked for. The last part is padded."""
         kept = starts[:, 1:] + skip * np.arange(frames)
         seeds = [self.seeds[index] for index in starts[:, 0].tolist()]
-        walks = episodes(seeds, (kept[:, -1] + 1).tolist())
+        walks = episodes(seeds, (kept[:, -1] + 1).tolist(), self.pauses)
         poses = np.take_along_axis(walks.poses, kept[..., None], 1).reshape(-1, 3).astype("f4")
         # One fixed shape compiles once, and rounds a frame the same way in any batch.
-        chunk = min(max(2**20 // self.resolution**2, 1), 2 * self.resolution)
+        side = max(self.spec[:2])
+        chunk = min(max(2**20 // side**2, 1), 2 * side)
         rows = np.arange(len(poses) + -len(poses) % chunk).reshape(-1, chunk) % len(poses)
-        parts = (render(walks.walls[row // frames], poses[row], self.resolution) for row in rows)
+        parts = (draw(walks.walls[row // frames], poses[row], self.spec) for row in rows)
         return parts, actions_into(walks.actions, kept, skip)
 
 
@@ -85,12 +91,19 @@ class MazeDataset(Dataset):
         """The walk is made of the model's own ids."""
 
 
+def draw(walls: np.ndarray, poses: np.ndarray, spec: FrameSpec) -> Part:
+    square = render(walls, poses, max(spec[:2]))
+    return square if square.shape[1:] == spec else spec.from_rgb(centre(square, *spec[:2]))
+
+
 def _clips(padded: Any, shape: tuple[int, ...]) -> Any:
     return padded[: math.prod(shape)].reshape(*shape, *padded.shape[1:])
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _joined(parts: list[Part], shape: tuple[int, ...]) -> UInt8[Array, "*shape height width 3"]:
+def _joined(
+    parts: list[Part], shape: tuple[int, ...]
+) -> UInt8[Array, "*shape height width channels"]:
     return _clips(jnp.concatenate(parts), shape)
 
 
@@ -100,10 +113,12 @@ def open_maze(config: DataConfig) -> Dataset:
         f"data.path is {config.path!r}, but data.name is 'maze', which reads no files; "
         "set data.name=folder to use your own videos",
     )
-    config.require_unset("max_clips", "held_out", "pixel_range", source="the endless maze")
+    unused = ("max_clips", "held_out", "pixel_range", *ACTION_SETTINGS)
+    config.require_unset(*unused, source="the endless maze")
+    variant = [config.channels, config.pauses] if config.channels != 3 or config.pauses else []
     return MazeDataset(
-        train=MazeClips(TRAIN_SEEDS, config.resolution),
-        held_out=MazeClips(HELD_OUT_SEEDS, config.resolution),
+        train=MazeClips(TRAIN_SEEDS, config.frames, config.pauses),
+        held_out=MazeClips(HELD_OUT_SEEDS, config.frames, config.pauses),
         has_actions=True,
-        fingerprint=digest(["maze", VERSION, config.resolution]),
+        fingerprint=digest(["maze", VERSION, config.resolution, *variant]),
     )

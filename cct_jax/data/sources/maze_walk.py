@@ -15,6 +15,8 @@ SPIN_FRAMES = 20
 FRAMES_PER_CELL = 5
 FRAMES_PER_QUARTER_TURN = 7
 FULL_TURN = 4 * FRAMES_PER_QUARTER_TURN
+CLEARANCE = 0.4  # in cells, between a player and any wall
+CORNERS = [(-1, -1), (-1, 1), (1, -1), (1, 1)]
 
 # Cells are numbered y * SIZE + x. Headings go clockwise seen from above: +x, +y, -x, -y.
 MOVES = (1, SIZE, -1, -SIZE)
@@ -31,19 +33,43 @@ class Episodes(NamedTuple):
     actions: Int[np.ndarray, "batch time"]
 
 
-def episodes(seeds: Sequence[int], lengths: Sequence[int]) -> Episodes:
+def episodes(seeds: Sequence[int], lengths: Sequence[int], pauses: float = 0.0) -> Episodes:
     """A longer episode of a seed begins with the shorter one. After its end the agent stands."""
     walls = np.ones((len(seeds), SIZE * SIZE), bool)
     actions = np.full((len(seeds), max(lengths)), NONE, np.int8)
     cells, headings = np.empty((2, len(seeds), 1), int)
     for row, (seed, length) in enumerate(zip(seeds, lengths, strict=True)):
         free, cells[row], headings[row], steps = _walk(seed, length)
+        steps = _with_pauses(steps, seed, pauses) if pauses else steps
         walls[row, list(free)], actions[row, :length] = False, steps
 
     headings = (headings + np.cumsum(1 * (actions == RIGHT) - (actions == LEFT), 1)) % FULL_TURN
     moved = np.cumsum(STRIDES[:, headings] * (actions == FORWARD), axis=2)
     x, y = moved / FRAMES_PER_CELL + [cells % SIZE + 0.5, cells // SIZE + 0.5]
     return Episodes(walls.reshape(-1, SIZE, SIZE), np.stack([x, y, ANGLES[headings]], 2), actions)
+
+
+def moved(
+    walls: Bool[np.ndarray, "y x"], pose: Float[np.ndarray, " 3"], action: int
+) -> Float[np.ndarray, " 3"]:
+    """The pose after a player's action. A player may face any way, and slides along walls."""
+    turn = 2 * np.pi / FULL_TURN * (int(action == RIGHT) - int(action == LEFT))
+    place, angle = pose[:2], pose[2] + turn
+    if action == FORWARD:
+        for step in np.diag([np.cos(angle), np.sin(angle)]) / FRAMES_PER_CELL:
+            x, y = (place + step + CLEARANCE * np.array(CORNERS)).astype(int).T
+            place = place if walls[y, x].any() else place + step
+    return np.append(place, angle)
+
+
+def _with_pauses(steps: list[int], seed: int, share: float) -> list[int]:
+    """Pauses of any length. They draw from their own numbers, so the path stays as it is."""
+    rng, slowed = random.Random(f"pauses {seed}"), steps[:1]
+    for step in steps[1:]:
+        while rng.random() < share:
+            slowed.append(NONE)
+        slowed.append(step)
+    return slowed[: len(steps)]
 
 
 def _walk(seed: int, length: int) -> tuple[set[int], int, int, list[int]]:

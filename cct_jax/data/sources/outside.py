@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,12 +15,14 @@ from cct_jax._support import part_names, parts, settings
 from cct_jax._support.errors import require, require_choice
 from cct_jax._support.files import digest
 from cct_jax.data.clips import Dataset, NamedClip
-from cct_jax.data.config import DataConfig
+from cct_jax.data.config import LED_INTO, DataConfig
+from cct_jax.data.recorded_actions import Recorded
 from cct_jax.data.sources.layout import TEST, TRAIN
 from cct_jax.data.store.encoding import SourceClip
 from cct_jax.data.store.prepare import open_prepared
 from cct_jax.data.store.stamps import content_stamp, file_states
-from cct_jax.data.videos import READER_VERSION, Frame, fit_square
+from cct_jax.data.videos import READER_VERSION, Frame, fit_frame
+from cct_jax.specs import Resolution
 
 KEY = "data.name"
 CLIPS_CHECKED = 2
@@ -45,13 +47,14 @@ def open_outside(config: DataConfig) -> Dataset:
         checksums = []
         for clip in _clips(part, config):
             checksums.append(_checksum(clip))
-            actions = None if clip.actions is None else clip.actions.copy
-            yield SourceClip(
-                clip.name, clip.split, functools.partial(_fitted, clip.frames), actions
-            )
+            frames = functools.partial(_fitted, clip.frames)
+            yield SourceClip(clip.name, clip.split, frames, is_episode=clip.actions is not None)
         require(hasattr(part, "files") or digest(checksums) == contents(), _unsteady(config))
 
-    return open_prepared(config, f"{config.name} {config.path}".strip(), stamp, source)
+    def actions() -> Iterator[tuple[str, Callable[[], Recorded]]]:
+        return ((clip.name, functools.partial(_actions, clip)) for clip in _clips(part, config))
+
+    return open_prepared(config, f"{config.name} {config.path}".strip(), stamp, source, actions)
 
 
 def check_dataset(dataset: Any, *, config: DataConfig = DataConfig()) -> None:  # noqa: B008
@@ -72,7 +75,8 @@ def check_dataset(dataset: Any, *, config: DataConfig = DataConfig()) -> None:  
 
 
 def _build(name: str, config: DataConfig) -> Any:
-    config.require_unset("held_out", "pixel_range", source="a dataset that yields its own clips")
+    unused = ("held_out", "pixel_range", "action_key", "action_timing")
+    config.require_unset(*unused, source="a dataset that yields its own clips")
     part = parts.build(KEY, name)
     require(
         hasattr(part, "clips"),
@@ -111,9 +115,10 @@ def _checked(item: Any, where: str) -> NamedClip:
     if actions is not None:
         actions = np.array(actions)
         require(
-            actions.shape[:1] == frames.shape[:1] and actions.dtype.kind in "biuf",
+            actions.shape[:1] in ((len(frames),), (len(frames) - 1,))
+            and actions.dtype.kind in "biuf",
             f"{where} has {len(frames)} frames, and actions that are {actions.dtype} of shape "
-            f"{actions.shape}; give the id of the action that leads into each frame",
+            f"{actions.shape}; give the action that leads into each frame",
         )
     return NamedClip(name, np.broadcast_to(frames, (*frames.shape[:3], 3)), actions, split)
 
@@ -124,8 +129,13 @@ def _checksum(clip: NamedClip) -> str:
     return digest([clip.name, clip.split, clip.frames.shape, pixels, actions])
 
 
-def _fitted(frames: Iterable[Frame], resolution: int) -> Iterator[Frame]:
-    return (fit_square(frame, resolution) for frame in frames)
+def _actions(clip: NamedClip) -> Recorded:
+    require(clip.actions is not None, f"clip {clip.name!r} has no actions; set model.actions=False")
+    return Recorded({"": clip.actions}, LED_INTO, marks_unknown=True)
+
+
+def _fitted(frames: Iterable[Frame], resolution: Resolution) -> Iterator[Frame]:
+    return (fit_frame(frame, resolution) for frame in frames)
 
 
 def _unsteady(config: DataConfig) -> str:

@@ -20,7 +20,7 @@ from cct_jax._support.errors import CctError, InputError, require
 from cct_jax._support.files import cache_dir, digest
 from cct_jax.data.actions import FORWARD, LEFT, NONE, RIGHT, UNKNOWN, UnusableActionsError
 from cct_jax.data.clips import Dataset
-from cct_jax.data.config import DataConfig
+from cct_jax.data.config import ACTION_SETTINGS, DataConfig
 from cct_jax.data.sources import tar_parts
 from cct_jax.data.sources.folder import choose_clips
 from cct_jax.data.sources.layout import PLAIN_NAMES, TRAIN, folder_side
@@ -31,6 +31,7 @@ from cct_jax.data.store.prepare import Stamp, open_prepared, prepared_stamp
 from cct_jax.data.store.stamps import content_stamp, file_states
 from cct_jax.data.video.array_files import read_member
 from cct_jax.data.videos import READ_ERRORS, Frame, find_clips, is_hidden, stream_clip
+from cct_jax.specs import Resolution
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ MINECRAFT = Teco(  # decoded video may barely compress, so its stored size is th
 
 
 def open_teco(teco: Teco, config: DataConfig) -> Dataset:
-    config.require_unset("pixel_range", source=teco.name)
+    config.require_unset("pixel_range", *ACTION_SETTINGS, source=teco.name)
     if not config.path or re.match("https?://", config.path):
         config.require_unset("held_out", source="a tar")
         origin = config.path.rstrip("/") or tar_parts.ARCHIVE
@@ -192,7 +193,7 @@ def _tar_clips(
     yield from map(clip, list(videos))  # these lack actions, and will be reported for it
 
 
-def _spooled_frames(path: Path, name: str, resolution: int) -> Iterator[Frame]:
+def _spooled_frames(path: Path, name: str, resolution: Resolution) -> Iterator[Frame]:
     try:
         yield from stream_clip(path, resolution)
     except InputError as error:
@@ -255,6 +256,8 @@ def _check_disk(
 ) -> None:
     size = min(size, 2 * config.max_clips * teco.source_bytes or math.inf)  # train and test
     to_fetch = max(0, size - fetched)
-    to_store = size / teco.source_bytes * teco.stored_bytes * (config.resolution / 64) ** 2
+    to_store = (
+        size / teco.source_bytes * teco.stored_bytes * math.prod(config.frames) / (64 * 64 * 3)
+    )
     log.info("up to %.1f GB to download and %.1f GB to store", to_fetch / 1e9, to_store / 1e9)
     require_free_disk(scratch, to_fetch + to_store, ", or start with data.max_clips=1000")

@@ -22,8 +22,9 @@ from tensorflow_datasets.proto import tf_example_pb2
 from cct_jax._support.errors import InputError, require, require_choice
 from cct_jax._support.files import digest, read_json
 from cct_jax.data.clips import Dataset
-from cct_jax.data.config import DataConfig
+from cct_jax.data.config import TAKEN_AT, DataConfig
 from cct_jax.data.datasets import DATASETS
+from cct_jax.data.recorded_actions import Recorded, action_keys
 from cct_jax.data.sources.layout import TEST, TRAIN, UNUSED, assign_sides, named_sides
 from cct_jax.data.store.encoding import SourceClip
 from cct_jax.data.store.prepare import open_prepared
@@ -34,12 +35,15 @@ from cct_jax.data.videos import (
     READER_VERSION,
     Frame,
     as_uint8_video,
-    fit_square,
+    fit_frame,
     image_pixels,
     natural_key,
 )
+from cct_jax.specs import Resolution
 
 log = logging.getLogger(__name__)
+
+RLDS_STEPS = {"steps/is_first", "steps/is_last"}  # the fields that RLDS requires
 
 Decoder = Callable[[bytes], np.ndarray | Iterator[Frame]]  # a tensor is left as it is stored
 
@@ -50,10 +54,12 @@ def open_tfds(config: DataConfig) -> Dataset:
     file_format = info.get("fileFormat", "tfrecord")
     require_choice(f"the file format of {config.name}", file_format, READERS)
 
-    decoders = dict(_video_features(read_json(folder / "features.json")))
+    leaves = list(_leaves(read_json(folder / "features.json")))
+    decoders = dict(filter(None, itertools.starmap(_as_video, leaves)))
     require(decoders, f"{folder / 'features.json'} describes no video feature")
     key = config.video_key or (next(iter(decoders)) if len(decoders) == 1 else "")
     require_choice("data.video_key", key, decoders)
+    is_rlds = RLDS_STEPS.issubset(name for name, *_ in leaves)
 
     files, sides = {}, _sides([split["name"] for split in info.get("splits", [])], config, folder)
     for split in [split for split in info.get("splits", []) if split["name"] in sides]:
@@ -75,13 +81,20 @@ def open_tfds(config: DataConfig) -> Dataset:
             log.info("reading floats as %s", pixel_range)
         for name, side, record in records():
             frames = functools.partial(_frames, decoders[key], record, name, pixel_range)
-            yield SourceClip(name, side, frames)
+            yield SourceClip(name, side, frames, is_episode=is_rlds)
+
+    def actions() -> Iterator[tuple[str, Callable[[], Recorded]]]:
+        tensors = {leaf[0]: leaf for leaf in leaves if leaf[1].keys() & {"tensor", "classLabel"}}
+        keys = action_keys(tensors.keys() - decoders.keys(), config.action_key, config.name)
+        readers = {key: _as_tensor(*tensors[key]) for key in keys}
+        for name, _, record in records():
+            yield name, functools.partial(_actions, readers, record, name, is_rlds)
 
     def stamp(home: Path) -> str:
         contents = content_stamp(file_states(itertools.chain(*files.values())), home)
         return digest([READER_VERSION, sides, contents])
 
-    return open_prepared(config, f"{folder} ({key})", stamp, source)
+    return open_prepared(config, f"{folder} ({key})", stamp, source, actions)
 
 
 def _sides(splits: list[str], config: DataConfig, folder: Path) -> dict[str, str]:
@@ -126,21 +139,39 @@ def _find(config: DataConfig) -> Path:
     return max((path.parent for path in found), key=natural_key)
 
 
-def _video_features(spec: dict, key: str = "", depth: int = 0) -> Iterator[tuple[str, Decoder]]:
-    """The features, inside `depth` sequences, that come to [time, height, width, channels]."""
-    for name, inner in spec.get("featuresDict", {}).get("features", {}).items():
-        yield from _video_features(inner, f"{key}/{name}".lstrip("/"), depth)
-    if "sequence" in spec:
-        yield from _video_features(spec["sequence"]["feature"], key, depth + 1)
-    elif ("video" in spec and depth == 0) or ("image" in spec and depth == 1):
-        yield key, functools.partial(_decode_images, key)
-    elif (
-        depth <= 1
-        and depth + len(spec.get("tensor", {}).get("shape", {}).get("dimensions", [])) == 4
-    ):
-        tensor = tfds.features.FeatureConnector.from_json(spec)
-        features = {key: tfds.features.Sequence(tensor) if depth else tensor}
-        yield key, functools.partial(_decode_tensor, key, tfds.features.FeaturesDict(features))
+def _leaves(spec: dict, key: str = "", depth: int = 0) -> Iterator[tuple[str, dict, int]]:
+    """Each feature's key and description, and the number of sequences that it lies in."""
+    if "featuresDict" in spec:
+        for name, inner in spec["featuresDict"].get("features", {}).items():
+            yield from _leaves(inner, f"{key}/{name}".lstrip("/"), depth)
+    elif "sequence" in spec:
+        yield from _leaves(spec["sequence"]["feature"], key, depth + 1)
+    else:
+        yield key, spec, depth
+
+
+def _as_video(key: str, spec: dict, depth: int) -> tuple[str, Decoder] | None:
+    """If the feature comes to [time, height, width, channels]."""
+    if ("video" in spec and depth == 0) or ("image" in spec and depth == 1):
+        return key, functools.partial(_decode_images, key)
+    axes = depth + len(spec.get("tensor", {}).get("shape", {}).get("dimensions", []))
+    return (key, _as_tensor(key, spec, depth)) if depth <= 1 and axes == 4 else None
+
+
+def _as_tensor(key: str, spec: dict, depth: int) -> Callable[[bytes], np.ndarray]:
+    tensor = tfds.features.FeatureConnector.from_json(spec)
+    features = {key: tfds.features.Sequence(tensor) if depth else tensor}
+    return functools.partial(_decode_tensor, key, tfds.features.FeaturesDict(features))
+
+
+def _actions(
+    readers: dict[str, Callable[[bytes], np.ndarray]], record: bytes, name: str, is_rlds: bool
+) -> Recorded:
+    try:
+        arrays = {key: read(record) for key, read in readers.items()}
+    except (*READ_ERRORS, DecodeError, RuntimeError) as error:
+        raise InputError(f"the actions of {name} cannot be read: {error}") from error
+    return Recorded(arrays, TAKEN_AT if is_rlds else "")
 
 
 def _decode_images(key: str, record: bytes) -> Iterator[Frame]:
@@ -153,13 +184,17 @@ def _decode_tensor(key: str, features: tfds.features.FeaturesDict, record: bytes
 
 
 def _frames(
-    decode: Decoder, record: bytes, name: str, pixel_range: PixelRange | None, resolution: int
+    decode: Decoder,
+    record: bytes,
+    name: str,
+    pixel_range: PixelRange | None,
+    resolution: Resolution,
 ) -> Iterator[Frame]:
     try:
         video = decode(record)
         if isinstance(video, np.ndarray):
             video = as_uint8_video(video, "its video", pixel_range)
-        yield from (fit_square(frame, resolution) for frame in video)
+        yield from (fit_frame(frame, resolution) for frame in video)
     except (*READ_ERRORS, DecodeError) as error:
         raise InputError(f"{name} cannot be read: {error}") from error
 

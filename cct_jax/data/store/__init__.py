@@ -6,6 +6,7 @@ frames and its odd frames. A window then decodes little more than the frames it 
 
 import functools
 import itertools
+import math
 import os
 import shutil
 import tempfile
@@ -13,19 +14,20 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
-from jaxtyping import Int, UInt8
+from jaxtyping import Float, Int, UInt8
 from tensorflow_datasets.proto import tf_example_pb2
 
 from cct_jax._support.errors import InputError, require
 from cct_jax._support.files import digest, read_json
-from cct_jax.data.actions import action_problem, actions_into
+from cct_jax.data.actions import action_problem, actions_into, steps_into
 from cct_jax.data.clips import Batch, Starts, span
 from cct_jax.data.placement import place_clips
 from cct_jax.data.store.recording import Recording
+from cct_jax.specs import ActionSpace, FrameSpec
 
 FORMAT_VERSION = 1
 BLOCK_FRAMES = 16
@@ -59,7 +61,7 @@ class Store:
             raise DamagedStoreError(folder, error) from error
 
     def _load(self, index: dict[str, Any]) -> None:
-        self.resolution: int = index["resolution"]
+        self.frames = FrameSpec.of(index["resolution"], index.get("channels", 3))
         self.has_actions: bool = index["has_actions"]
         self.skipped: list[str] = index["skipped"]
         self.faults: list[str] = index.get("faults", [])
@@ -92,17 +94,19 @@ class Store:
         extremes = np.array([self.actions.min(), self.actions.max()])
         return self._action_problem or action_problem(extremes, "this dataset")
 
-    def blocks(self, clip: Recording) -> Iterator[UInt8[np.ndarray, "time height width 3"]]:
+    def blocks(self, clip: Recording) -> Iterator[UInt8[np.ndarray, "time height width channels"]]:
         """A whole stored clip, in order."""
         for block, first in enumerate(range(0, clip.length, BLOCK_FRAMES)):
             count = min(BLOCK_FRAMES, clip.length - first)
-            video = np.empty((count, self.resolution, self.resolution, 3), np.uint8)
+            video = np.empty((count, *self.frames), np.uint8)
             for parity in range(min(2, count)):
                 number = clip.first_record + 2 * block + parity
                 video[parity::2] = self.read_record(clip.split, number)
             yield video
 
-    def read_record(self, split: str, number: int) -> UInt8[np.ndarray, "time height width 3"]:
+    def read_record(
+        self, split: str, number: int
+    ) -> UInt8[np.ndarray, "time height width channels"]:
         try:
             record = self._read(split, number)
         except DamagedStoreError:
@@ -110,7 +114,7 @@ class Store:
         (pixels,) = (
             tf_example_pb2.Example.FromString(record).features.feature["video"].bytes_list.value
         )
-        return np.frombuffer(pixels, np.uint8).reshape(-1, self.resolution, self.resolution, 3)
+        return np.frombuffer(pixels, np.uint8).reshape(-1, *self.frames)
 
     def _read(self, split: str, number: int) -> bytes:
         shard, position = divmod(number, RECORDS_PER_SHARD)
@@ -136,11 +140,34 @@ def checksum(index: dict[str, Any], actions: Int[np.ndarray, " frames"]) -> str:
     )
 
 
+class ActionTable(NamedTuple):
+    """Actions of any space, in place of the store's own bytes."""
+
+    space: ActionSpace
+    rows: Float[np.ndarray, "frames parts"]  # for every frame of the store
+
+    def into(self, first: int, kept: Int[np.ndarray, " time"], skip: int) -> np.ndarray:
+        steps = steps_into(kept, skip)
+        rows = self.rows[first + np.maximum(steps, 0)]
+        return self.space.from_rows(np.where(steps[..., None] > 0, rows, np.nan))
+
+
 class StoredClips:
-    def __init__(self, store: Store, recordings: Sequence[Recording], memory_gb: float = 0) -> None:
-        self.store, self.recordings = store, recordings
+    def __init__(
+        self,
+        store: Store,
+        recordings: Sequence[Recording],
+        memory_gb: float = 0,
+        table: ActionTable | None = None,
+    ) -> None:
+        self.store, self.recordings, self.memory_gb, self.table = (
+            store,
+            recordings,
+            memory_gb,
+            table,
+        )
         self.lengths = np.array([recording.length for recording in recordings], np.int64)
-        fits = self.lengths.sum() * store.resolution**2 * 3 <= memory_gb * 1e9
+        fits = self.lengths.sum() * math.prod(store.frames) <= memory_gb * 1e9
         self._read_record = functools.cache(store.read_record) if fits else store.read_record
         self._window_offsets = functools.cache(self._count_windows)
         self._placed = functools.lru_cache(8)(self._place)
@@ -163,18 +190,21 @@ class StoredClips:
         return self._placed(span(frames, skip), count).copy()
 
     def read(self, starts: Starts, frames: int, skip: int) -> Batch:
-        size = self.store.resolution
-        video = np.empty((len(starts), frames, size, size, 3), np.uint8)
-        actions = np.empty((len(starts), frames, skip), np.int32)
+        video = np.empty((len(starts), frames, *self.store.frames), np.uint8)
+        actions = []
         for row, (index, start) in enumerate(starts.tolist()):
             recording = self.recordings[index]
-            kept = recording.start + start + skip * np.arange(frames)
-            own_actions = self.store.actions[recording.first_action + recording.start :]
-            actions[row] = actions_into(own_actions, kept - recording.start, skip)
-            for record, rows, positions in _runs(int(kept[0]), frames, skip):
+            actions.append(self._actions(recording, start + skip * np.arange(frames), skip))
+            for record, rows, positions in _runs(recording.start + start, frames, skip):
                 pixels = self._read_record(recording.split, recording.first_record + record)
                 video[row, rows] = pixels[positions]
-        return Batch(video, actions)
+        return Batch(video, np.array(actions))
+
+    def _actions(self, recording: Recording, kept: Int[np.ndarray, " time"], skip: int) -> Any:
+        first = recording.first_action + recording.start
+        if self.table:
+            return self.table.into(first, kept, skip)
+        return actions_into(self.store.actions[first:], kept, skip)
 
     def _place(self, source_frames: int, count: int | None) -> Starts:
         keys = [int(digest(recording.piece), 16) for recording in self.recordings]

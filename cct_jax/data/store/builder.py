@@ -1,6 +1,7 @@
 """The TFDS builder that writes DMLab, Minecraft and any other source of clips to the store."""
 
 import contextlib
+import math
 import shutil
 import tempfile
 from collections.abc import Callable, Generator, Iterable
@@ -18,6 +19,7 @@ from cct_jax._support.threads import map_ahead, usable_cores
 from cct_jax.data import store
 from cct_jax.data.store.encoding import Encoded, SourceClip, encode
 from cct_jax.data.store.recording import Recording
+from cct_jax.specs import FrameSpec
 
 SPOOL_BYTES = 2**24  # a longer clip waits for the writer on disk
 DISK_RESERVE = 2**28
@@ -37,12 +39,12 @@ class CctClips(tfds.core.dataset_builder.FileReaderBuilder):
 
     VERSION = tfds.core.Version(f"{store.FORMAT_VERSION}.0.0")
 
-    def __init__(self, source: Source, resolution: int, data_dir: Path) -> None:
-        self._source, self._resolution = source, resolution
+    def __init__(self, source: Source, frames: FrameSpec, data_dir: Path) -> None:
+        self._source, self._frames = source, frames
         super().__init__(data_dir=data_dir, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
-        shape = (None, self._resolution, self._resolution, 3)
+        shape = (None, *self._frames)
         features = {
             "clip": tfds.features.Text(),
             "frame": tfds.features.Tensor(shape=(None,), dtype=np.int64),
@@ -72,10 +74,11 @@ class CctClips(tfds.core.dataset_builder.FileReaderBuilder):
                     skipped.append(result.cause)
                     lost_sides.add(result.split)
                     continue
-                require_free_disk(folder, len(result.actions) * self._resolution**2 * 3)
+                require_free_disk(folder, len(result.actions) * math.prod(self._frames))
                 clip, writer = result.clip, writers[result.clip.split]
-                place = (writer.count, actions.tell(), len(result.actions), 0, result.breaks)
-                recordings.append(Recording(clip.name, clip.split, result.digest, *place))
+                place = (result.digest, writer.count, actions.tell(), len(result.actions))
+                whole = Recording(clip.name, clip.split, *place)
+                recordings.append(whole._replace(breaks=result.breaks, is_episode=clip.is_episode))
                 actions.write(result.actions.tobytes())
                 writer.write(result.records)
                 has_actions |= clip.actions is not None
@@ -87,7 +90,8 @@ class CctClips(tfds.core.dataset_builder.FileReaderBuilder):
         self.info.set_splits(tfds.core.SplitDict(splits))
         index = {
             "format_version": store.FORMAT_VERSION,
-            "resolution": self._resolution,
+            "resolution": self._frames.resolution,
+            "channels": self._frames.channels,
             "has_actions": has_actions,
             "shards": {split.name: split.filenames for split in splits},
             "action_problem": problem,
@@ -107,7 +111,7 @@ class CctClips(tfds.core.dataset_builder.FileReaderBuilder):
     def _try_encode(self, clip: SourceClip, scratch: Path) -> Encoded | _Skipped:
         spool = tempfile.SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch))  # noqa: SIM115
         try:
-            return encode(clip, self._resolution, spool)
+            return encode(clip, self._frames, spool)
         except InputError as error:
             spool.close()
             return _Skipped(clip.split, str(error))

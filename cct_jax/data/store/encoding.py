@@ -14,6 +14,7 @@ from cct_jax._support.errors import require
 from cct_jax.data import store
 from cct_jax.data.actions import UNKNOWN, UnusableActionsError, action_problem, refusal
 from cct_jax.data.videos import Break, Frame
+from cct_jax.specs import FrameSpec, Resolution
 
 
 class SourceClip(NamedTuple):
@@ -21,8 +22,9 @@ class SourceClip(NamedTuple):
 
     name: str
     split: str  # "train" or "test"
-    frames: Callable[[int], Iterable[Frame | Break]]  # at a resolution
-    actions: Callable[[], Shaped[np.ndarray, "time ..."]] | None = None  # into each frame
+    frames: Callable[[Resolution], Iterable[Frame | Break]]
+    actions: Callable[[], Shaped[np.ndarray, "time ..."]] | None = None  # `MOVES` into each frame
+    is_episode: bool = False
 
 
 class Encoded(NamedTuple):
@@ -35,13 +37,13 @@ class Encoded(NamedTuple):
     records: Iterator[bytes]
 
 
-def encode(clip: SourceClip, resolution: int, spool: IO[bytes]) -> Encoded:
+def encode(clip: SourceClip, spec: FrameSpec, spool: IO[bytes]) -> Encoded:
     known, problem = _actions(clip)
     breaks: dict[int, Break] = {}
-    frames, checksum, length = _frames(clip, resolution, breaks), hashlib.sha256(), 0
+    frames, checksum, length = _frames(clip, spec.resolution, breaks), hashlib.sha256(), 0
     while block := list(itertools.islice(frames, store.BLOCK_FRAMES)):
         for parity in range(min(2, len(block))):
-            pixels = np.stack(block[parity::2]).tobytes()
+            pixels = spec.from_rgb(np.stack(block[parity::2])).tobytes()
             checksum.update(pixels)
             pickle.dump((range(length + parity, length + len(block), 2), pixels), spool)
         length += len(block)
@@ -72,7 +74,7 @@ def encode(clip: SourceClip, resolution: int, spool: IO[bytes]) -> Encoded:
     return Encoded(clip, digest, actions, problem, inner_breaks, faults, records())
 
 
-def _frames(clip: SourceClip, resolution: int, breaks: dict[int, Break]) -> Iterator[Frame]:
+def _frames(clip: SourceClip, resolution: Resolution, breaks: dict[int, Break]) -> Iterator[Frame]:
     """Notes the first break before each frame in `breaks`, by that frame's number."""
     count = 0
     for item in clip.frames(resolution):

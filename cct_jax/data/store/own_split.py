@@ -65,7 +65,7 @@ def choose_sides(store: Store, recordings: list[Recording], fraction: float, nee
 def _by_name(recordings: list[Recording], fraction: float) -> Sides:
     train, held_out = [], []
     for recording in recordings:
-        if recording.length >= LONG_RECORDING:
+        if recording.length >= LONG_RECORDING and not recording.is_episode:
             beginning, end = _cut(recording, fraction)
             train.append(beginning)
             held_out.append(end)

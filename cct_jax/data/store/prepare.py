@@ -1,5 +1,7 @@
 """Prepares a source once, finds it in the cache afterwards, and makes it again if it is damaged."""
 
+import dataclasses
+import functools
 import logging
 import shutil
 from collections.abc import Callable
@@ -15,8 +17,10 @@ from cct_jax._support.files import cache_dir, digest
 from cct_jax.data.clips import Dataset
 from cct_jax.data.config import DataConfig
 from cct_jax.data.store import FORMAT_VERSION, INDEX_FILE, DamagedStoreError, Store
+from cct_jax.data.store.action_table import ActionSource, action_table
 from cct_jax.data.store.builder import CctClips, Source, summarise
 from cct_jax.data.store.splits import split_dataset
+from cct_jax.specs import FrameSpec
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +31,16 @@ STORE = Path(CctClips.name, str(CctClips.VERSION))
 UNFINISHED = "unfinished"
 
 
-def open_prepared(config: DataConfig, origin: str, stamp: Stamp, source: Source) -> Dataset:
-    """`origin` says where the clips come from."""
+def open_prepared(
+    config: DataConfig,
+    origin: str,
+    stamp: Stamp,
+    source: Source,
+    actions: ActionSource | None = None,
+) -> Dataset:
+    """`origin` says where the clips come from. `actions` are read only if a model takes them."""
     home = _home(config, origin)
-    prepared = _Prepared(home, stamp(home), origin, stamp, source, config.resolution)
+    prepared = _Prepared(home, stamp(home), origin, stamp, source, config.frames)
     try:
         store = prepared.open()
     except DamagedStoreError:
@@ -42,7 +52,8 @@ def open_prepared(config: DataConfig, origin: str, stamp: Stamp, source: Source)
         if problems:
             index = store.folder / INDEX_FILE
             log.warning("%s, all listed in %s%s", what, index, summarise(problems))
-    return split_dataset(store, config)
+    tabulate = functools.partial(action_table, actions, config) if actions else None
+    return dataclasses.replace(split_dataset(store, config), tabulate=tabulate)
 
 
 def prepared_stamp(config: DataConfig, origin: str) -> str | None:
@@ -55,6 +66,8 @@ def _home(config: DataConfig, origin: str) -> Path:
     key = [FORMAT_VERSION, config.name, origin, config.resolution, config.max_clips]
     if config.held_out or config.pixel_range:
         key += [config.held_out, config.pixel_range]
+    if config.channels != 3:
+        key += [config.channels]
     return cache_dir("data") / f"{config.name.split('/')[0].split(':')[0]}-{digest(key)}"
 
 
@@ -65,7 +78,7 @@ class _Prepared:
     origin: str
     stamp: Stamp
     source: Source
-    resolution: int
+    frames: FrameSpec
 
     @property
     def folder(self) -> Path:
@@ -104,9 +117,7 @@ class _Prepared:
         shutil.rmtree(scratch, ignore_errors=True)  # what a killed attempt left
         scratch.mkdir()
         options = tfds.download.DownloadConfig(try_download_gcs=False)
-        CctClips(self.source, self.resolution, scratch).download_and_prepare(
-            download_config=options
-        )
+        CctClips(self.source, self.frames, scratch).download_and_prepare(download_config=options)
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.parent.mkdir(parents=True, exist_ok=True)
         (scratch / STORE).rename(self.folder)

@@ -18,6 +18,7 @@ class Recording(NamedTuple):
     length: int
     start: int = 0
     breaks: Sequence[int] = ()  # the stored clip's frames that do not follow the one before
+    is_episode: bool = False  # and so goes whole to one side of the split
 
     @property
     def piece(self) -> tuple[str, int, int]:

@@ -4,7 +4,7 @@ import logging
 
 from cct_jax._support.errors import require
 from cct_jax._support.files import digest
-from cct_jax.data.clips import Dataset, span
+from cct_jax.data.clips import span
 from cct_jax.data.config import DataConfig
 from cct_jax.data.sources.layout import TEST, TRAIN
 from cct_jax.data.store import Store, StoredClips
@@ -17,7 +17,7 @@ from cct_jax.data.store.stored_dataset import StoredDataset
 log = logging.getLogger(__name__)
 
 
-def split_dataset(store: Store, config: DataConfig) -> Dataset:
+def split_dataset(store: Store, config: DataConfig) -> StoredDataset:
     recordings = in_order(store.recordings)
     needed = span(config.window, config.frame_skip)
     train = [recording for recording in recordings if recording.split == TRAIN]
@@ -54,4 +54,5 @@ def split_dataset(store: Store, config: DataConfig) -> Dataset:
         )
     log.info("training on %s; holding out %s", sides[0].describe(), sides[1].describe())
     contents = [[recording.piece for recording in side] for side in (train, held_out)]
-    return StoredDataset(*sides, store.has_actions, digest([store.resolution, contents]), left_out)
+    fingerprint = digest([store.frames.resolution, contents])
+    return StoredDataset(*sides, store.has_actions, fingerprint, left_out)

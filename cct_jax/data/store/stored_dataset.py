@@ -1,12 +1,14 @@
 """A dataset on a prepared store, whose held-out side can leave out what a model has seen."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from cct_jax._support.errors import require
+from cct_jax._support.files import digest
 from cct_jax.data.clips import Dataset, Starts, span
 from cct_jax.data.copies.seen import Seen
-from cct_jax.data.store import StoredClips
+from cct_jax.data.store import ActionTable, StoredClips
 from cct_jax.data.store.overlap import find_seen, seen_in, without
 
 
@@ -14,6 +16,19 @@ from cct_jax.data.store.overlap import find_seen, seen_in, without
 class StoredDataset(Dataset):
     train: StoredClips
     held_out: StoredClips
+    # For a source whose actions are not in the store: their table, and a checksum of them.
+    tabulate: Callable[[StoredClips, StoredClips], tuple[ActionTable, str]] | None = None
+
+    def with_actions(self) -> Dataset:
+        if not self.tabulate:
+            return super().with_actions()
+        table, checksum = self.tabulate(self.train, self.held_out)
+        train, held_out = (
+            StoredClips(side.store, side.recordings, side.memory_gb, table)
+            for side in (self.train, self.held_out)
+        )
+        fingerprint = digest([self.fingerprint, checksum])
+        return StoredDataset(train, held_out, True, fingerprint, self.left_out, table.space.parts)
 
     def seen(self) -> Seen:
         return seen_in(self.train.store, self.train.recordings)
@@ -24,7 +39,8 @@ class StoredDataset(Dataset):
         if not len(seen.pieces):
             return self
         store, recordings = self.held_out.store, self.held_out.recordings
-        held_out = StoredClips(store, without(recordings, find_seen(store, recordings, seen)))
+        unseen = without(recordings, find_seen(store, recordings, seen))
+        held_out = StoredClips(store, unseen, table=self.held_out.table)
         lost = int(self.held_out.lengths.sum() - held_out.lengths.sum())
         return dataclasses.replace(self, held_out=held_out, left_out=self.left_out + lost)
 
@@ -39,4 +55,4 @@ class StoredDataset(Dataset):
         require(not problem, problem)
 
     def _held_out_content(self) -> object:
-        return self.held_out.store.resolution, [r.piece for r in self.held_out.recordings]
+        return self.held_out.store.frames.resolution, [r.piece for r in self.held_out.recordings]

@@ -13,6 +13,7 @@ from jaxtyping import UInt8
 from PIL import Image, ImageOps
 
 from cct_jax._support.errors import InputError, require
+from cct_jax.specs import FrameSpec, Resolution
 
 # What NumPy, zipfile and Pillow raise on a damaged file.
 READ_ERRORS = (
@@ -140,7 +141,7 @@ def as_uint8_video(
     video = video.reshape(video_shape(video.shape, video.dtype, name))[..., :3]
     if video.dtype != np.uint8:
         video = _to_bytes(video, name, pixel_range, setting)
-    return video if video.shape[-1] == 3 else np.repeat(video, 3, axis=-1)
+    return as_rgb(video)
 
 
 def _to_bytes(given: np.ndarray, name: str, span: PixelRange | None, setting: str) -> np.ndarray:
@@ -175,16 +176,25 @@ def image_pixels(image: Image.Image) -> Frame:
     return np.asarray(image.convert("RGB"))
 
 
-def fit_square(
-    frame: Frame, resolution: int, pixel_aspect: float = 1.0
-) -> UInt8[np.ndarray, "size size 3"]:
-    """The central square as it is displayed, resized with antialiased bilinear filtering."""
-    height, width = frame.shape[:2]
-    rows = max(1, min(height, round(width * pixel_aspect)))
-    columns = max(1, min(width, round(height / pixel_aspect)))
-    top, left = (height - rows) // 2, (width - columns) // 2
-    square = frame[top : top + rows, left : left + columns]
-    if rows == columns == resolution:
-        return square
-    size = (resolution, resolution)
-    return np.asarray(Image.fromarray(square).resize(size, Image.Resampling.BILINEAR))
+def fit_frame(
+    frame: Frame, resolution: Resolution, pixel_aspect: float = 1.0
+) -> UInt8[np.ndarray, "rows columns 3"]:
+    """The largest centre of that shape on screen, resized with antialiased bilinear filtering."""
+    (height, width), wanted = frame.shape[:2], FrameSpec.of(resolution)
+    steepness = pixel_aspect * (wanted.height / wanted.width)
+    rows = max(1, min(height, round(width * steepness)))
+    columns = max(1, min(width, round(height / steepness)))
+    kept = centre(frame, rows, columns)
+    if (rows, columns) == wanted[:2]:
+        return kept
+    size = (wanted.width, wanted.height)
+    return np.asarray(Image.fromarray(kept).resize(size, Image.Resampling.BILINEAR))
+
+
+def centre(frames: Any, rows: int, columns: int) -> Any:
+    top, left = (frames.shape[-3] - rows) // 2, (frames.shape[-2] - columns) // 2
+    return frames[..., top : top + rows, left : left + columns, :]
+
+
+def as_rgb(frames: UInt8[np.ndarray, "*pixels channels"]) -> UInt8[np.ndarray, "*pixels 3"]:
+    return frames if frames.shape[-1] == 3 else np.repeat(frames, 3, axis=-1)

@@ -26,7 +26,7 @@ class Compare(nn.Module):
         return self.function(pixels[:, 0], pixels[:, 1])
 
 
-def _finite_psnr(a: Array, b: Array) -> Array:
+def finite_psnr(a: Array, b: Array) -> Array:
     return jnp.minimum(dm_pix.psnr(a, b), MAX_PSNR)
 
 
@@ -48,7 +48,7 @@ _signed_ssim = partial(_ssim, max_val=2.0)
 
 
 def psnr(_: EvalConfig) -> Extractor:
-    return Extractor("psnr", Compare(_finite_psnr), f"0..1; per frame, at most {MAX_PSNR:.0f} dB")
+    return Extractor("psnr", Compare(finite_psnr), f"0..1; per frame, at most {MAX_PSNR:.0f} dB")
 
 
 def mse(_: EvalConfig) -> Extractor:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Int
 from cct_jax.config import RunConfig
 from cct_jax.data import windows
 from cct_jax.data.clips import Batch, Dataset, DrawnClips, Starts
+from cct_jax.specs import Actions
 from cct_jax.training.step import AXIS, Shard
 
 HELD_OUT_BATCHES = 4
@@ -73,7 +74,7 @@ def _leading_axes(config: RunConfig, clips: int) -> tuple[int, int, int]:
 
 def _with_rows(
     video: Any,
-    actions: Int[np.ndarray, "batch time skip"],
+    actions: Actions,
     leading: tuple[int, ...],
     first_row: int = 0,
 ) -> Shard:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from cct_jax.data.video.pixels import Clip, Frame
+from cct_jax.data.video.pixels import Clip, Frame, as_rgb
 from cct_jax.data.video.video_writer import save_video
 from cct_jax.workdir import records
 
@@ -18,7 +18,7 @@ TILE, GAP, CAPTION = 96, 4, 16
 CONTEXT_COLOUR, GENERATED_COLOUR = "#e69f00", "#0072b2"
 _font = functools.cache(ImageFont.load_default)
 
-AnyClip = UInt8[np.ndarray, "_time _height _width 3"]  # True footage may end before a rollout.
+AnyClip = UInt8[np.ndarray, "_time _height _width _channels"]  # The truth may end sooner.
 
 
 def load_clips(rollout: Path, indices: Iterable[int]) -> tuple[list[AnyClip], list[AnyClip]]:
@@ -50,7 +50,9 @@ def side_by_side(
     """
     length = min(MAX_FRAMES, max(len(clip) for row in rows for clip in row))
     caption = CAPTION if labels else 0
-    across, down = TILE + GAP, caption + TILE + GAP
+    rows_high, columns_wide = next(clip for row in rows for clip in row).shape[1:3]
+    tall = min(max(round(TILE * rows_high / columns_wide), 1), 4 * TILE)
+    across, down = TILE + GAP, caption + tall + GAP
     width, height = max(map(len, rows)) * across - GAP, len(rows) * down + GAP
     pictures = np.empty((length, height, width, 3), np.uint8)
     for time in range(length):
@@ -61,7 +63,7 @@ def side_by_side(
         for y, row in enumerate(rows):
             for x, clip in enumerate(row):
                 if time < len(clip):
-                    picture.paste(_tile(clip[time]), (x * across, y * down + caption))
+                    picture.paste(_tile(as_rgb(clip[time]), tall), (x * across, y * down + caption))
         for colour, frames in ((GENERATED_COLOUR, length), (CONTEXT_COLOUR, context)):
             right = round(width * min(time + 1, frames) / length)
             picture.paste(ImageColor.getrgb(colour), (0, height - GAP, right, height))
@@ -69,7 +71,7 @@ def side_by_side(
     return pictures
 
 
-def _tile(frame: Frame) -> Image.Image:
+def _tile(frame: Frame, height: int) -> Image.Image:
     enlarging = max(frame.shape[:2]) <= TILE // 2
     method = Image.Resampling.NEAREST if enlarging else Image.Resampling.BICUBIC
-    return Image.fromarray(np.asarray(frame)).resize((TILE, TILE), method)
+    return Image.fromarray(np.asarray(frame)).resize((TILE, height), method)

@@ -15,6 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cct_jax._support import files
+from cct_jax.data.video.pixels import as_rgb
 
 GREY = "#6b7280"
 # After Okabe and Ito's palette, which readers with colour blindness can tell apart.
@@ -174,7 +175,8 @@ def influence_figure(matrices: Mapping[str, Float[np.ndarray, "time time"]]) -> 
 
 @mpl.rc_context(STYLE)
 def filmstrip_figure(
-    rows: Mapping[str, UInt8[np.ndarray, "time height width 3"]], frame_numbers: Sequence[int]
+    rows: Mapping[str, UInt8[np.ndarray, "time height width channels"]],
+    frame_numbers: Sequence[int],
 ) -> Figure:
     """One row of frames for each label."""
     size = (1.4 + 0.95 * len(frame_numbers), 0.3 + 0.95 * len(rows))
@@ -183,7 +185,7 @@ def filmstrip_figure(
         figure.subplots(len(rows), squeeze=False)[:, 0], rows.items(), strict=True
     ):
         gap = max(1, frames.shape[2] // 32)
-        spaced = np.pad(frames, ((0, 0), (0, 0), (0, gap), (0, 0)), constant_values=255)
+        spaced = np.pad(as_rgb(frames), ((0, 0), (0, 0), (0, gap), (0, 0)), constant_values=255)
         axes.imshow(np.concatenate(spaced, axis=1), interpolation="nearest")
         axes.set_ylabel(wrap(label, 18), rotation=0, ha="right", va="center")
         axes.set(xticks=[], yticks=[], frame_on=False)

@@ -10,7 +10,6 @@ import jinja2
 from matplotlib.figure import Figure
 
 from cct_jax._support import files, settings
-from cct_jax.data.video.pixels import Clip
 from cct_jax.data.video.video_writer import save_video
 from cct_jax.report import assets
 from cct_jax.report.draw import animation, figures
@@ -70,7 +69,7 @@ class Page:
         name: str,
         title: str,
         caption: str,
-        rows: Mapping[str, Sequence[Clip]],
+        rows: Mapping[str, Sequence[animation.AnyClip]],
         context: int,
         columns: Sequence[str] = (),
     ) -> None:

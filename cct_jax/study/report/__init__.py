@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cct_jax._support import files, part_names, settings
 from cct_jax.config import as_flat
-from cct_jax.report import leak, losses, notices
+from cct_jax.report import control, leak, losses, notices
 from cct_jax.report.draw.figures import Panel
 from cct_jax.report.draw.page import Page
 from cct_jax.report.draw.tables import Entry, Table
@@ -46,6 +46,7 @@ def write_report(study: StudyConfig, tasks: Sequence[Task], root: Path) -> Repor
         headline = _headline(study, results)
         _add_effects(page, cells, results, headline)
         _add_scores(page, results, headline)
+        _add_control(page, results)
         samples.add_rollouts(page, results, headline[0])
     _add_probes(page, tasks)
     _add_training(page, tasks)
@@ -185,6 +186,17 @@ def _add_scores(page: Page, results: StudyScores, headline: list[str]) -> None:
     if others := [name for name in results.metrics if name not in headline]:
         caption = "The other metrics, at each horizon."
         add("table_5", "Table 5", caption, tables.by_horizon(results, others))
+
+
+def _add_control(page: Page, results: StudyScores) -> None:
+    paths = {
+        cell: path.parent.with_name(control.RECORD) for cell, path in results.score_files.items()
+    }
+    found = {cell: records.read_if_whole(path, "control") for cell, path in paths.items()}
+    rows = [[cell.label, *control.entries(r["score"])] for cell, r in found.items() if r]
+    if rows:
+        caption = f"{control.MEANING} Each cell's 95% interval covers its clips alone."
+        page.table("control", "Control", caption, Table(["Cell", *control.COLUMNS], rows))
 
 
 def _suffix(metric: str) -> str:

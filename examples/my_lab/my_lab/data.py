@@ -14,7 +14,7 @@ class Balls:
     frames: int = 40
 
     def clips(self, config: DataConfig) -> Iterator[NamedClip]:
-        pixels = np.stack(np.meshgrid(*[np.linspace(0, 1, config.resolution)] * 2), axis=-1)
+        pixels = np.stack(np.meshgrid(*[np.linspace(0, 1, config.frames.width)] * 2), axis=-1)
         for index in range(self.count):
             rng = np.random.default_rng(index)
             path = rng.random(2) + np.arange(self.frames)[:, None] * rng.uniform(-0.08, 0.08, 2)
