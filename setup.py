@@ -5,5 +5,5 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages(include=["cct_jax", "cct_jax.*"]), "cct_jax.configs"],
     package_dir={"cct_jax": "cct_jax", "cct_jax.configs": "configs"},
-    package_data={"": ["py.typed", "*.jinja", "*.css", "*.json"]},
+    package_data={"": ["py.typed", "*.jinja", "*.css", "*.html", "*.js", "*.json"]},
 )

@@ -1,6 +1,7 @@
 """The demo's model, fully trained, and the examples in the docs that build on it."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from cct_jax.data.datasets import open_dataset
 from cct_jax.data.video.video_writer import save_video
 from cct_jax.data.videos import read_clip
 from tests.helpers import REFERENCE_WEIGHTS, REPOSITORY, finish, start_cct
+from tools.benchmarks.play import played
 
 pytestmark = pytest.mark.slow
 
@@ -54,8 +56,12 @@ def rightward_shift(before, after):
 
 def test_left_and_right_turn_the_view_opposite_ways(run):
     data, openings = run.config.data, np.arange(64)[:, None] * [1, 0]
-    # Every episode opens by turning left.
-    spin = open_dataset(data).held_out.read(openings, data.context + 1, data.frame_skip).video
+    # Without pauses, every episode opens by turning left.
+    spin = (
+        open_dataset(dataclasses.replace(data, pauses=0))
+        .held_out.read(openings, data.context + 1, data.frame_skip)
+        .video
+    )
     context, last = spin[:, :-1], spin[:, -2]
     left, right = (
         rightward_shift(last, run.rollout(context, 1, actions=[turn])[:, 0]).mean()
@@ -63,6 +69,51 @@ def test_left_and_right_turn_the_view_opposite_ways(run):
     )
     true_left = rightward_shift(last, spin[:, -1]).mean()
     assert left > true_left / 3 > 0 > -true_left / 3 > right
+
+
+WATCH_VIEWS = """() => {
+  const pixels = (canvas) => [...canvas.getContext("2d").getImageData(0, 0, 16, 16).data];
+  window.views = () => [...document.querySelectorAll("canvas")].map(pixels);
+  addEventListener("frame", () => shown.push(views()));
+}"""
+
+
+def test_keys_turn_the_view_in_chromium_and_no_key_stands_still(home):
+    def click(button, status):
+        page.click(button)
+        page.locator("body", has_text=status).wait_for()
+
+    def first_frame(key):
+        """The model's and the true view, before and after."""
+        click("#reset", "frame 0")
+        page.evaluate("window.shown = [views()]")
+        page.keyboard.down(key)
+        click("#pause", re.compile("frame [1-9]"))
+        click("#pause", "Paused")
+        page.keyboard.up(key)
+        return np.reshape(page.evaluate("shown.slice(0, 2)"), (2, 2, 16, 16, 4))[..., :3]
+
+    faults, pairs = [], {key: [] for key in ("ArrowLeft", "ArrowRight", "Shift")}
+    with played(home / "runs/quickstart") as page:
+        page.on("pageerror", lambda error: faults.append(error))
+        click("#pause", "Paused")
+        page.evaluate(f"window.shown = []; ({WATCH_VIEWS})()")
+        for _ in range(24):
+            page.click("#another")
+            for key, found in pairs.items():
+                found.append(first_frame(key))
+        with page.expect_download() as download:
+            page.click("#save")
+        assert len(read_clip(Path(download.value.path()))) == page.evaluate("shown.length")
+
+    left, right, still = (np.mean([rightward_shift(*p) for p in pairs[key]], 0) for key in pairs)
+    assert (left > 0.4).all() and (right < -0.4).all() and not faults
+    assert (np.abs(still) < (left - right) / 4).all()
+
+
+def test_the_demo_follows_its_actions(home):
+    control = json.loads((home / "runs/quickstart/metrics.json").read_text())["control"]
+    assert control["interval"][0] > 0
 
 
 def test_true_context_beats_another_clips(home):
@@ -75,6 +126,10 @@ def test_examples_run(home, run, page):
     save_video(home / "my_video.mp4", real_clips(run, 1, 12)[0], fps=10)
     (home / "model.safetensors").write_bytes(REFERENCE_WEIGHTS.read_bytes())
     run_examples(page, home)
+
+
+def test_the_page_on_episodes(tmp_path):
+    assert run_examples("episodes", tmp_path)["frames"].shape == (2, 8, 12, 1)
 
 
 def test_the_page_on_clips(tmp_path):

@@ -31,6 +31,7 @@ def test_quickstart_runs_from_a_wheel_and_from_a_git_url(tmp_path):
             cct, "--config=quickstart", "--config.train.steps=10", f"--workdir={name}", cwd=tmp_path
         )
         assert "PSNR" in (tmp_path / name / "report.html").read_text().upper()
-        for program in ("cct-score", "cct-import"):
+        for program in ("cct-score", "cct-import", "cct-play"):
             assert program in call(cct.with_name(program), "--help", cwd=tmp_path)
+        assert any(tmp_path.glob("env/lib/*/site-packages/cct_jax/play/page.js"))
         call(pip, "uninstall", "--yes", "cct_jax", cwd=tmp_path)

@@ -95,7 +95,7 @@ def main(argv: list[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter, allow_abbrev=False
     )
     parser.add_argument(
-        "groups", nargs="*", help=f"{', '.join(cases.GROUPS)}; default: all but the last three"
+        "groups", nargs="*", help=f"{', '.join(cases.GROUPS)}; default: all but the last four"
     )
     parser.add_argument("--size", default="paper", help=", ".join(cases.SIZES))
     parser.add_argument("--reference", type=Path, help="a checkout of Diffusion Forcing")

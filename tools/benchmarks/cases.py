@@ -151,6 +151,15 @@ def startup(reference: Path | None) -> Comparisons:
     }
 
 
+def play(reference: Path | None) -> Comparisons:
+    return {
+        "`cct-play` in Chromium, a frame": {
+            f"asked for {fps} a second": Case("play:frame", {}, {"fps": fps}) for fps in (30, 120)
+        },
+        "`cct-play` in Chromium, key to frame": {"at 30 a second": Case("play:key", {})},
+    }
+
+
 def kernel(reference: Path | None) -> Comparisons:
     ops = {
         ("U-Net", "training"): ("group_norm_silu", "attention_block", "linear_block", "attend"),
@@ -201,4 +210,4 @@ GROUPS: dict[str, Callable[[Path | None], Comparisons]] = {
     for group in (steps, rollout, loop, features, probe, scoring, data, startup)
 }
 DEFAULT_GROUPS = list(GROUPS)
-GROUPS |= {group.__name__: group for group in (shapes, kernel, traffic)}
+GROUPS |= {group.__name__: group for group in (shapes, play, kernel, traffic)}

@@ -1,0 +1,1 @@
+"""`cct-play`: a page on which the keyboard drives a trained model."""
