@@ -5,9 +5,8 @@
 Then `cct-play runs/episodes` plays it.
 """
 
-from ml_collections import ConfigDict
-
 from cct_jax.configs import quickstart
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

@@ -5,9 +5,8 @@
 It needs the `gym` extra, and takes a few minutes on two CPU cores.
 """
 
-from ml_collections import ConfigDict
-
 from cct_jax.configs import episodes
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:

@@ -5,9 +5,8 @@
 It rolls out only two short clips, so that a single recording is enough.
 """
 
-from ml_collections import ConfigDict
-
 from cct_jax.configs import quickstart
+from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
