@@ -30,9 +30,8 @@ def train(config: Config, workdir: str | os.PathLike) -> Run:
     """
     chosen, folder = run_settings(config), _folder(workdir)
     pipeline.run(chosen, folder.root, ["train"])
-    return restore_run(
-        with_trained_space(pins.for_stages(chosen, folder, {"rollout"}), folder), folder
-    )
+    trained = with_trained_space(pins.for_stages(chosen, folder, {"rollout"}), folder)
+    return restore_run(trained, folder)
 
 
 def evaluate(config: Config, workdir: str | os.PathLike) -> dict[str, Any]:

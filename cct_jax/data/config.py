@@ -42,9 +42,7 @@ class DataConfig:
     memory_gb: float = 1.0  # training frames that fit in this are decoded once and kept
     action_key: str = ""  # the arrays of actions, with commas between; "" looks for `action(s)`
     action_timing: str = ""  # whether action t is taken_at frame t, or led_into it
-    action_names: tuple[
-        str, ...
-    ] = ()  # of the choices of one discrete action, or else of the parts
+    action_names: tuple[str, ...] = ()  # of one discrete action's choices, or else of the parts
     action_kinds: tuple[str, ...] = ()  # discrete or continuous, for all columns or for each
     pauses: float = 0.0  # the share of the maze's steps at which the walker stands still
     gym: GymConfig = GymConfig()

@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -32,6 +35,17 @@ def test_each_frame_shows_the_action_that_led_into_it():
 def test_a_given_policy_acts_and_episodes_are_cut_short():
     (_, actions), *_ = whole_clips(opened(policy=f"{WORLD}:by_the_clock", episode_steps=4).train)
     assert actions[1:].tolist() == [[2, 0, 1, 1, 4, 10 * time] for time in range(4)]
+
+
+def test_an_edited_environment_is_recorded_again(tmp_path, monkeypatch):
+    source = Path(__file__).with_name("gym_world.py").read_text().replace("Mirror-v0", "Mine-v0")
+    monkeypatch.syspath_prepend(tmp_path)
+    lengths = []
+    for end in ("7", "3 + 2"):
+        (tmp_path / "my_world.py").write_text(source.replace("time == 7", f"time == {end}"))
+        monkeypatch.delitem(sys.modules, "my_world", raising=False)
+        lengths.append(set(opened("my_world:Mine-v0").train.lengths.tolist()))
+    assert lengths == [{8}, {6}]
 
 
 def test_a_damaged_recording_is_made_again_alike():

@@ -1,9 +1,12 @@
 """Any Gymnasium environment. Its episodes are recorded once, into the cache."""
 
+import contextlib
 import functools
+import hashlib
 import itertools
 import math
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,7 +15,7 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
-from cct_jax._support import extras, parts, settings
+from cct_jax._support import extras, part_names, parts, settings
 from cct_jax._support.errors import CctError, InputError, require
 from cct_jax._support.files import cache_dir, digest
 from cct_jax.data.clips import Dataset
@@ -36,7 +39,8 @@ def open_gym(config: DataConfig) -> Dataset:
     config.require_unset(*unused, source="a Gymnasium environment")
     require(config.gym.env, "data.name is 'gym', so set data.gym.env, as in Pendulum-v1")
     policy = parts.pin(POLICY, config.gym.policy)
-    asked = settings.as_dict(config.gym) | {"policy": policy}
+    with _opened(config.gym.env) as env:
+        asked = settings.as_dict(config.gym) | {"policy": policy, "code": _code_of(env)}
     folder = cache_dir("data") / "recorded" / digest([VERSION, asked, config.resolution])
     folder.parent.mkdir(parents=True, exist_ok=True)
 
@@ -71,28 +75,39 @@ def open_gym(config: DataConfig) -> Dataset:
     )
 
 
-def _record(folder: Path, config: DataConfig, policy: str) -> list[ActionPart]:
-    gymnasium, name = extras.need("gymnasium", "gym", "data.name=gym"), config.gym.env
-    act = parts.build(POLICY, policy) if policy else None
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+@contextlib.contextmanager
+def _opened(name: str) -> Iterator[Any]:
+    gymnasium = extras.need("gymnasium", "gym", "data.name=gym")
     try:
-        with (
-            gymnasium.make(name, render_mode="rgb_array") as env,
-            tqdm(desc=f"recording {name}", total=config.gym.steps, disable=None) as bar,
-        ):
-            space, left = list(_parts(env.action_space, "action", _names(env))), config.gym.steps
-            numbers = itertools.count()
-            while left > 0:
-                number = next(numbers)
-                video, actions = _play(env, act, number, config)
-                np.savez_compressed(folder / f"{number}.npz", video=video, actions=actions)
-                left -= len(actions)
-                bar.update(len(actions))
+        with gymnasium.make(name, render_mode="rgb_array") as env:
+            yield env
     except (CctError, OSError):
         raise
     except Exception as error:
         raise InputError(f"data.gym.env={name} failed: {type(error).__name__}: {error}") from error
+
+
+def _code_of(env: Any) -> list[Any]:
+    """Its options and the files of its classes, so that an edit records it again."""
+    modules = (sys.modules[kind.__module__] for kind in type(env.unwrapped).__mro__)
+    paths = [Path(file) for module in modules if (file := getattr(module, "__file__", None))]
+    options = {key: value for key, value in env.spec.kwargs.items() if part_names.is_plain(value)}
+    return [options, [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]]
+
+
+def _record(folder: Path, config: DataConfig, policy: str) -> list[ActionPart]:
+    act, name = parts.build(POLICY, policy) if policy else None, config.gym.env
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    progress = tqdm(desc=f"recording {name}", total=config.gym.steps, disable=None)
+    with _opened(name) as env, progress:
+        space, left = list(_parts(env.action_space, "action", _names(env))), config.gym.steps
+        for number in itertools.count():
+            video, actions = _play(env, act, number, config)
+            np.savez_compressed(folder / f"{number}.npz", video=video, actions=actions)
+            progress.update(len(actions))
+            if (left := left - len(actions)) <= 0:
+                break
     return space
 
 

@@ -1,8 +1,9 @@
 """Tells a folder's footage from the array files that go with it, such as its actions."""
 
+import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from cct_jax._support.errors import require
@@ -13,30 +14,36 @@ from cct_jax.data.videos import READ_ERRORS
 WORDS = ("actions", "action")
 SUFFIXES = (".npy", ".npz", *sorted(HDF5_SUFFIXES))
 _FOR_FRAMES = re.compile(r"(?<![a-z])(videos?|frames?|images?|obs|observations?|rgb)(?![a-z])")
+MAX_FILES_AN_EPISODE = 64
 
+Headers = Callable[[Path], dict[str, LazyArray]]
 Sidecars = dict[Path, str]  # each with the name that its array has, if it is an npy file
 
 
 def with_sidecars(paths: Sequence[Path], camera: str) -> dict[Path, Sidecars]:
     """The paths that are footage, each with the files of arrays that belong to it."""
-    arrays = {path: _headers(path) for path in paths if is_array_file(path) or is_hdf5(path)}
-    own = {clip: _named_after(clip, arrays) for clip in paths}
+    headers: Headers = functools.cache(_headers)  # Most files need not be opened.
+    arrays = {str(path): path for path in paths if _holds_arrays(path)}
+    own = {clip: _named_after(clip, arrays, headers) for clip in paths}
     taken = {path for found in own.values() for path in found}
-    others = {path for path, found in arrays.items() if found and not _videos(found)} - taken
+
+    def is_footage(path: Path) -> bool:
+        return not headers(path) or bool(_videos(headers(path)))
+
     in_folder = defaultdict(list)
     for path in paths:
         if path not in taken:
             in_folder[path if path.is_dir() else path.parent].append(path)
     for inside in in_folder.values():
         # The other arrays of a folder with one episode, or one log of many, are its own.
-        clips = [path for path in inside if path not in others]
+        clips = list(filter(is_footage, inside)) if 1 < len(inside) <= MAX_FILES_AN_EPISODE else []
         if len(clips) == 1 or _are_cameras(clips, own):
-            extra = {path: path.stem for path in inside if path in others}
+            extra = {path: path.stem for path in inside if path not in clips}
             own |= {clip: own[clip] | extra for clip in clips}
             taken |= extra.keys()
     found = {clip: own[clip] for clip in paths if clip not in taken}
     # Beside other footage, an HDF5 file may be anything, such as a model's weights.
-    if any(not is_hdf5(clip) and clip not in others for clip in found):
+    if any(not is_hdf5(clip) and is_footage(clip) for clip in found):
         found = {clip: sidecars for clip, sidecars in found.items() if not is_hdf5(clip)}
     return _one_camera(found, camera)
 
@@ -49,10 +56,14 @@ def arrays_at(path: Path) -> dict[str, LazyArray]:
     return hdf5_arrays(path) if is_hdf5(path) else arrays_in(path)
 
 
+def _holds_arrays(path: Path) -> bool:
+    return is_array_file(path) or is_hdf5(path)
+
+
 def _headers(path: Path) -> dict[str, LazyArray]:
     """An HDF5 file is not opened here, since it may never be needed."""
     try:
-        return {} if is_hdf5(path) else arrays_in(path)
+        return arrays_in(path) if is_array_file(path) else {}
     except READ_ERRORS:
         return {}  # Reading it will say what is wrong.
 
@@ -65,37 +76,42 @@ def _videos(arrays: dict[str, LazyArray]) -> list[LazyArray]:
     ]
 
 
-def _named_after(clip: Path, arrays: dict[Path, dict[str, LazyArray]]) -> Sidecars:
+def _named_after(clip: Path, arrays: dict[str, Path], headers: Headers) -> Sidecars:
     """The closest of the files whose names tie them to `clip`."""
-    if arrays.get(clip) and not _videos(arrays[clip]):
-        return {}
     for place in _places(clip):
-        for path in (Path(f"{place}{suffix}") for suffix in SUFFIXES):
-            if path != clip and path in arrays and _holds_actions(path, clip, arrays):
+        for suffix in SUFFIXES:
+            path = arrays.get(place + suffix)
+            if path and path != clip and _holds_actions(path, clip, headers):
                 return {path: WORDS[0]}
     return {}
 
 
-def _holds_actions(path: Path, clip: Path, arrays: dict[Path, dict[str, LazyArray]]) -> bool:
+def _holds_actions(path: Path, clip: Path, headers: Headers) -> bool:
+    is_plain_video = not _holds_arrays(clip)
     if is_hdf5(path) or is_hdf5(clip):
-        return clip not in arrays
-    videos = _videos(arrays[path])
-    if not videos or (clip not in arrays and any(map(ACTION_KEY.match, arrays[path]))):
+        return is_plain_video
+    videos, of_clip = _videos(headers(path)), _videos(headers(clip))
+    if headers(clip) and not of_clip:
+        return False
+    if not videos or (is_plain_video and any(map(ACTION_KEY.match, headers(path)))):
         return True
     # The actions of several clips have three axes, as a grey video has.
-    clips = [video.shape[0] for video in _videos(arrays.get(clip, {})) if len(video.shape) == 5]
-    return len(videos[0].shape) == 3 and [videos[0].shape[0]] == clips
+    counts = [video.shape[0] for video in of_clip if len(video.shape) == 5]
+    return len(videos[0].shape) == 3 and [videos[0].shape[0]] == counts
 
 
-def _places(clip: Path) -> Iterator[Path]:
-    stem, folder = clip.name if clip.is_dir() else clip.stem, clip.parent
-    yield folder / stem
+def _places(clip: Path) -> Iterator[str]:
+    """Paths without a suffix. They are text, since a folder may have 100,000 clips."""
+    stem, folder = clip.name if clip.is_dir() else clip.stem, str(clip.parent)
+    above = folder.rpartition("/")[0]
+    yield f"{folder}/{stem}"
     for word in WORDS:
-        yield from (folder / f"{stem}{sign}{word}" for sign in "_.-")
-        yield from (folder / f"{word}_{stem}", folder / _FOR_FRAMES.sub(word, stem), clip / word)
-        yield from (folder.parent / word / stem, folder / word / stem)
+        names = [f"{stem}{sign}{word}" for sign in "_.-"]
+        names += [f"{word}_{stem}", _FOR_FRAMES.sub(word, stem), f"{stem}/{word}", f"{word}/{stem}"]
+        yield from (f"{folder}/{name}" for name in names)
+        yield f"{above}/{word}/{stem}"
     for word in WORDS:  # Several cameras share these.
-        yield from (folder / f"{stem.rpartition('_')[0]}_{word}", folder / word)
+        yield from (f"{folder}/{stem.rpartition('_')[0]}_{word}", f"{folder}/{word}")
 
 
 def _are_cameras(clips: list[Path], own: dict[Path, Sidecars]) -> bool:
