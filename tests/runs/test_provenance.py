@@ -1,5 +1,6 @@
 """A result belongs to what made it, and is scored on footage that its model never trained on."""
 
+import re
 import shlex
 import shutil
 
@@ -106,7 +107,8 @@ def cut_short(path):
 def garble(path):
     """Changes one digit, so that JSON still parses and an array still opens."""
     data = path.read_bytes()
-    at = data.rindex(b"1")
+    # A float's last digit may be too small to change its value.
+    at = re.search(rb"1\d\d", data).start() if path.suffix == ".json" else data.rindex(b"1")
     path.write_bytes(data[:at] + b"2" + data[at + 1 :])
 
 
