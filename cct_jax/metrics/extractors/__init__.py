@@ -18,7 +18,7 @@ from cct_jax.metrics.outside import open_metric
 from cct_jax.metrics.table import METRICS
 
 Videos = UInt8[Array, "batch time height width 3"]
-Pixels = Float[Array, "batch time height width 3"]
+Pixels = Float[Array, "batch time _height _width 3"]
 Tensors = Mapping[str, np.ndarray]
 
 

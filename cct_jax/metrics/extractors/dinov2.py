@@ -34,7 +34,7 @@ class DINOv2(nn.Module):
     resolution: int = 224
 
     @nn.compact
-    def __call__(self, videos: Videos) -> Float[Array, "batch width"]:
+    def __call__(self, videos: Videos) -> Float[Array, "batch features"]:
         frames = vit.normalise(videos, self.resolution)[:, 0]  # each video is one frame
         x = nn.Conv(WIDTH, (PATCH, PATCH), PATCH, "VALID", name="patches")(frames)
         positions = self.param("positions", nn.initializers.zeros, (GRID, GRID, WIDTH))

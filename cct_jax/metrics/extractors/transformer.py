@@ -17,7 +17,7 @@ EPSILON = 1e-6
 # 128 frames at 224x224 are 12,544 tokens, whose attention matrices would take 10 GB at once.
 QUERY_CHUNK = 2048
 
-Tokens = Float[Array, "batch tokens width"]
+Tokens = Float[Array, "batch _tokens width"]
 
 
 def normalise(videos: Videos, resolution: int) -> Pixels:

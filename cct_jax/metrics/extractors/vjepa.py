@@ -38,7 +38,7 @@ class VJEPA(nn.Module):
     heads: int = 16
 
     @nn.compact
-    def __call__(self, videos: Videos) -> Float[Array, "batch width"]:
+    def __call__(self, videos: Videos) -> Float[Array, "batch features"]:
         pixels = vit.normalise(videos, self.resolution)
         x = nn.Conv(self.width, PATCH, PATCH, "VALID", name="patches")(pixels)
         positions = self.param("positions", nn.initializers.zeros, (*GRID, self.width))
