@@ -46,7 +46,7 @@ BLOCKS = {
 }
 POOL_BEFORE = {"Mixed_4b": (3, 3, 3), "Mixed_5b": (2, 2, 2)}
 
-Volume = Float[Array, "batch _time _height _width channels"]
+Volume = Float[Array, "batch _time _height _width _channels"]
 
 
 def _unit(x: Volume, name: str, features: int, size: int = 1, stride: int = 1) -> Volume:
