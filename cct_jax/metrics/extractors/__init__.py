@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Real, UInt8
 
 from cct_jax._support import part_names
 from cct_jax._support.errors import require
@@ -17,7 +17,7 @@ from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.outside import open_metric
 from cct_jax.metrics.table import METRICS
 
-Videos = UInt8[Array, "batch time height width 3"]
+Videos = Real[Array, "batch time height width 3"]  # in 0..255
 Pixels = Float[Array, "batch time _height _width 3"]
 Tensors = Mapping[str, np.ndarray]
 
