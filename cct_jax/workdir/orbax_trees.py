@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,20 +15,24 @@ import jax
 def silenced() -> Iterator[None]:
     """Orbax logs a traceback for each error that it raises, and configures a bare root logger."""
     logger, was_bare = logging.getLogger("absl"), not logging.root.handlers
-    was_disabled, logger.disabled = logger.disabled, True
     report = sys.unraisablehook
+
+    def from_others(record: logging.LogRecord) -> bool:
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+        return not any(name.startswith("orbax.") for name in callers)
 
     def report_others(unraisable: Any) -> None:
         """When one array fails, TensorStore reports each of those that were still under way."""
         if str(unraisable.exc_value) != "Event loop is closed":
             report(unraisable)
 
+    logger.addFilter(from_others)
     sys.unraisablehook = report_others
     try:
         yield
     finally:
-        logger.disabled = was_disabled
-        if not sys.exception():  # After a failure, more of them may yet come.
+        if not sys.exception():  # After a failure, the other items' threads may yet fail too.
+            logger.removeFilter(from_others)
             sys.unraisablehook = report
         if was_bare:
             del logging.root.handlers[:1]

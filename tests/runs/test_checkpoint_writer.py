@@ -3,12 +3,13 @@ import errno
 import shutil
 import threading
 
+import absl.logging
 import chex
 import numpy as np
 import pytest
 
 from cct_jax import CctError
-from cct_jax.workdir import Workdir, checkpoints, records
+from cct_jax.workdir import Workdir, checkpoints, orbax_trees, records
 from cct_jax.workdir.checkpoint_writer import CheckpointWriter
 from tests.helpers import STORED, snapshot
 
@@ -79,3 +80,12 @@ def test_rotation_takes_in_old_formats_and_spares_what_is_marked_or_not_ours(tmp
         for step in (3, 4, 5, 6):
             writer.save(step, ITEMS, keep=step == 3)
     assert names(workdir) == ["1", "3", "3.damaged-abc", "5", "6", "seen"]
+
+
+def test_orbax_stays_quiet_after_a_failure_and_others_are_heard(caplog):
+    say = compile("logging.error(text)", "<a library>", "exec")
+    with pytest.raises(OSError), orbax_trees.silenced():
+        raise OSError
+    for name in ("orbax.checkpoint", "my_lab"):
+        exec(say, {"__name__": name, "logging": absl.logging, "text": name})
+    assert caplog.messages == ["my_lab"]
