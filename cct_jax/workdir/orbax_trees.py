@@ -26,13 +26,19 @@ def silenced() -> Iterator[None]:
         if str(unraisable.exc_value) != "Event loop is closed":
             report(unraisable)
 
+    def of_other_tasks(record: logging.LogRecord) -> bool:
+        """asyncio reports each write that failed after the first."""
+        return "/orbax/" not in record.getMessage()
+
     logger.addFilter(from_others)
+    logging.getLogger("asyncio").addFilter(of_other_tasks)
     sys.unraisablehook = report_others
     try:
         yield
     finally:
         if not sys.exception():  # After a failure, the other items' threads may yet fail too.
             logger.removeFilter(from_others)
+            logging.getLogger("asyncio").removeFilter(of_other_tasks)
             sys.unraisablehook = report
         if was_bare:
             del logging.root.handlers[:1]
