@@ -1,7 +1,6 @@
 """Fetches weight files. CCT_OFFLINE=1 or HF_HUB_OFFLINE=1 keeps it off the network."""
 
 import contextlib
-import hashlib
 import os
 import sys
 import threading
@@ -11,7 +10,7 @@ import requests
 
 from cct_jax._support.download import fetch
 from cct_jax._support.errors import CctError, require
-from cct_jax._support.files import cache_dir
+from cct_jax._support.files import cache_dir, file_sha256
 from cct_jax.metrics.extractors import WeightFile
 
 ANSWER_SECONDS = 4.0
@@ -29,11 +28,6 @@ def download(file: WeightFile) -> Path:
         f"{file.names[0]} ({file.size}) could not be downloaded ({'; '.join(failures)}). "
         f"Put {' or '.join(file.names)} in a folder and set CCT_WEIGHTS_DIR to it"
     )
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _from_hub(source: str, file: WeightFile) -> Path:

@@ -4,7 +4,6 @@ Only a file that is absent, or whose bytes are wrong, counts as damaged. Any oth
 disk that does not answer, is raised as it is.
 """
 
-import hashlib
 import io
 import json
 import tokenize
@@ -100,8 +99,7 @@ def is_whole(file: Path, kept: str | None = None) -> bool:
 
 
 def checksum(file: Path) -> str:
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()[:16]
+    return files.file_sha256(file)[:16]
 
 
 def _opens(file: Path) -> bool:

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from cct_jax._support import settings
 from cct_jax._support.errors import InputError, require
-from cct_jax._support.files import atomic_path, digest
+from cct_jax._support.files import atomic_path, digest, file_sha256
 from cct_jax.data.action_spaces import Parts, Rows, described, infer_space, named, scaled
 from cct_jax.data.config import ACTION_SETTINGS, DataConfig
 from cct_jax.data.recorded_actions import Field, Recorded, into_frames
@@ -41,7 +41,7 @@ def action_table(
     path = train.store.derived / f"actions-{key}.npy"
     with FileLock(path.with_suffix(".lock")):
         record = recall(path.with_suffix(".json"))
-        if not (record and path.exists() and record["file"] == _checksum(path)):
+        if not (record and path.exists() and record["file"] == file_sha256(path)):
             record = _write(path, source, config, train, held_out)
             remember(path.with_suffix(".json"), record)
     parts = settings.convert(tuple[ActionPart, ...], record["parts"], "the action space")
@@ -70,7 +70,7 @@ def _write(
     with atomic_path(path) as scratch:
         np.save(scratch, rows)
     plain = [settings.as_dict(part) for part in parts]
-    return {"parts": plain, "checksum": checksum.hexdigest(), "file": _checksum(path)}
+    return {"parts": plain, "checksum": checksum.hexdigest(), "file": file_sha256(path)}
 
 
 def _read(
@@ -118,8 +118,3 @@ def _require_within(part: ActionPart, column: np.ndarray, recordings: Sequence[R
             f"the actions of {owner.name} include {column[strange[0]]:g}, but {part.name!r} is "
             f"{part}{advice}"
         )
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,5 @@
 """A name for what a source's files hold, which reads a file again only if it may have changed."""
 
-import hashlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 from tqdm import tqdm
 
-from cct_jax._support.files import digest
+from cct_jax._support.files import digest, file_sha256
 from cct_jax._support.threads import map_ahead, usable_cores
 from cct_jax.data.store.derived import recall, remember
 
@@ -54,7 +53,6 @@ def _completed(known: dict[State, str], states: list[State]) -> dict[State, str]
 
 def _hash(name: str) -> str:
     try:
-        with Path(name).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:24]
+        return file_sha256(Path(name))[:24]
     except PermissionError:
         return "unreadable"  # Preparing will name the file.
