@@ -21,6 +21,7 @@ from cct_jax import runtime
 from cct_jax._support import files, isolation
 from cct_jax._support.errors import require
 from cct_jax._support.threads import usable_cores
+from cct_jax._support.wording import counted
 from cct_jax.core.model import Model
 from cct_jax.models import dispatch, ops, trial
 from cct_jax.models.dispatch import Call, Card, Nesting
@@ -214,10 +215,8 @@ def _summary(nestings: list[Nesting], verdicts: Verdicts) -> str:
             refused[call.name, reason.partition(":")[0]].append(" ".join(reason.split())[:120])
         else:
             used[call.name] += 1
-    parts = [", ".join(f"{name} ({_shapes(count)})" for name, count in used.items()) or "none"]
-    parts += [f"not {name} ({_shapes(len(why))}): {why[0]}" for (name, _), why in refused.items()]
+    parts = [", ".join(f"{name} ({counted(n, 'shape')})" for name, n in used.items()) or "none"]
+    parts += [
+        f"not {name} ({counted(len(why), 'shape')}): {why[0]}" for (name, _), why in refused.items()
+    ]
     return "; ".join(parts)
-
-
-def _shapes(count: int) -> str:
-    return f"{count} shape{'' if count == 1 else 's'}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from cct_jax._support.errors import require
 from cct_jax._support.files import digest
+from cct_jax._support.wording import counted
 from cct_jax.data import videos
 from cct_jax.data.video import pixels
 from cct_jax.data.video.array_files import is_array_file, stored_video
@@ -47,7 +48,7 @@ class ClipSet:
         count = len(self._items)
         require(
             count > 1,
-            f"{name} holds {count} clip(s); scores and intervals need at least 2"
+            f"{name} holds {counted(count, 'clip')}; scores and intervals need at least 2"
             + (f" ({self.survey.note()})" if self.survey.passed_over else ""),
         )
         self._order = list(range(count))

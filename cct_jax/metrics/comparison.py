@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cct_jax._support.errors import InputError, require, require_choice, require_range
+from cct_jax._support.wording import counted
 from cct_jax.metrics.clips import ClipSet, describe
 from cct_jax.metrics.config import PAIRINGS
 from cct_jax.metrics.copied_context import copied_frames
@@ -73,8 +74,8 @@ def compare(
         )
     if context is None and (copied := copied_frames(generated, real, not no_pairs)):
         raise InputError(
-            f"the generated clips start with {copied} frame(s) copied from real clips; pass "
-            f"--context={copied} to leave them out, or --context=0 to score them"
+            f"the generated clips start with {counted(copied, 'frame')} copied from real clips; "
+            f"pass --context={copied} to leave them out, or --context=0 to score them"
         )
     context, length = context or 0, real.shape[0]
     require_range("context", context, 0)

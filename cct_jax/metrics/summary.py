@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from cct_jax._support.text_table import plain_table
+from cct_jax._support.wording import counted
 from cct_jax.metrics.table import metrics_among
 
 
@@ -31,7 +32,7 @@ def summary(scores: dict[str, Any]) -> str:
     against = "" if protocol.get("paired", True) else f" against {protocol['real_clips']} real ones"
     title = (
         f"{protocol['clips']} clips of {width}x{height}{against}; "
-        f"{protocol['frames']} frames scored after "
+        f"{counted(protocol['frames'], 'frame')} scored after "
         f"{protocol['context']} of context; {protocol['confidence']:.0%} intervals over clips"
     )
     footer = [f"{', '.join(names)} {note}" for note, names in notes.items()]
@@ -40,7 +41,7 @@ def summary(scores: dict[str, Any]) -> str:
         footer.insert(
             0,
             f"control: {control['value']:+.3f} [{low:+.3f}, {high:+.3f}] dB of PSNR over "
-            f"{control['frames']} frames, under the true actions against another clip's",
+            f"{counted(control['frames'], 'frame')}, under the true actions against another clip's",
         )
     return "\n".join([title, *_table(rows), *footer, *_reading_notes(protocol)])
 
@@ -49,7 +50,7 @@ def _reading_notes(protocol: dict[str, Any]) -> list[str]:
     """Scores from earlier releases have none of these entries."""
     ranges, passed_over = (protocol.get(key, {}).items() for key in ("ranges", "passed_over"))
     notes = [f"{name} was read in the range {low:g}..{high:g}" for name, (low, high) in ranges]
-    notes += [f"{name} holds {count:,} file(s) that are not clips" for name, count in passed_over]
+    notes += [f"{name} holds {counted(n, 'file')} besides its clips" for name, n in passed_over]
     if (rest := protocol.get("floor_real_clips")) != protocol.get("real_clips"):
         notes.append(f"the floor is {protocol['clips']} of the real clips against the other {rest}")
     return notes

@@ -13,6 +13,7 @@ import numpy as np
 
 from cct_jax._support import settings
 from cct_jax._support.errors import require
+from cct_jax._support.wording import counted
 from cct_jax.data.video.pixels import Frame, as_rgb
 from cct_jax.data.video.video_writer import save_video
 from cct_jax.inference.run import Run
@@ -55,7 +56,9 @@ class Game:
         self._action, truth = None, None
         if space:
             count = len(space.parts)
-            require(len(row) == count and None not in row, f"an action has {count} part(s)")
+            require(
+                len(row) == count and None not in row, f"an action has {counted(count, 'part')}"
+            )
             given = row if len(row) > 1 else row[0]
             checked = np.asarray(as_actions([given], (1, 1), False, space))
             self._action = checked[0, 0]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cct_jax._support.wording import counted
 from cct_jax.report import notices
 from cct_jax.report.draw.figures import filmstrip_figure
 from cct_jax.report.draw.page import Page
@@ -30,7 +31,8 @@ def add_control(page: Page, workdir: Workdir, scores: Record) -> None:
     if not (score := scores.get("control")):
         return
     page.section("Control")
-    caption = f"{MEANING} {score['frames']} frames; 95% intervals over {score['clips']:,} clips."
+    frames = counted(score["frames"], "frame")
+    caption = f"{MEANING} {frames}; 95% intervals over {score['clips']:,} clips."
     page.table("control", "Control score", caption, Table(COLUMNS, [entries(score)]))
 
     path = workdir.rollouts / scores["rollout"]["name"] / RECORD

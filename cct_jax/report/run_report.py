@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cct_jax._support import settings
+from cct_jax._support.wording import counted
 from cct_jax.config import RunConfig, as_flat
 from cct_jax.models.config import ModelConfig
 from cct_jax.report import leak, losses
@@ -76,13 +77,13 @@ def _add_rollouts(page: Page, folder: Workdir, stored: StoredResults) -> None:
     for index, (name, record) in enumerate(stored.rollouts.items(), 1):
         chosen = record["settings"]
         extra = record["refinement_calls"]
+        steps = counted(chosen["steps"], f"{display(chosen['solver'])} step")
         caption = (
             f"{chosen['video'] or display(record['data']['name'])}. "
             f"Step {record['step']:,}, {record['weights']} weights, {chosen['protocol']} protocol, "
-            f"{chosen['steps']} {display(chosen['solver'])} steps: "
-            f"{record['network_calls']:,} network calls"
-            f"{f' ({extra:,} of them refinement)' if extra else ''} for {chosen['horizon']:,} "
-            f"frames. Saved in rollouts/{name}."
+            f"{steps}: {counted(record['network_calls'], 'network call')}"
+            f"{f' ({extra:,} of them refinement)' if extra else ''} for "
+            f"{counted(chosen['horizon'], 'frame')}. Saved in rollouts/{name}."
         )
         title = "The scored rollout" if stored.scores and index == 1 else "The newest rollout"
         for notice in about_the_clips(record):

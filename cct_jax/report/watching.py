@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cct_jax._support.wording import counted
 from cct_jax.report.draw.figures import HOLLOW_POINTS, Panel, Series, line_figure
 from cct_jax.report.draw.page import Page
 from cct_jax.report.names import display, heading
@@ -23,8 +24,8 @@ def add_watching(page: Page, workdir: Workdir) -> None:
     for name in dict.fromkeys(name for record in taken for name in record["lacking"]):
         missed = [record for record in taken if name in record["lacking"]]
         page.notice(
-            f"{display(name)} was not scored at {len(missed):,} of {len(taken):,} steps. At step "
-            f"{missed[-1]['step']:,}: {missed[-1]['lacking'][name]}"
+            f"{display(name)} was not scored at {len(missed):,} of {counted(len(taken), 'step')}. "
+            f"At step {missed[-1]['step']:,}: {missed[-1]['lacking'][name]}"
         )
     for record in chosen:
         flags = ["--mode=evaluate", f"--config.rollout.checkpoint={record['step']}"]
@@ -42,8 +43,8 @@ def add_watching(page: Page, workdir: Workdir) -> None:
         return
     newest = [record for record in taken if record["scores"]][-1]
     caption = (
-        f"Rollouts of {newest['key']['rollout.horizon']:,} frames with {newest['weights']} "
-        "weights, from the same noise at every step. 95% intervals over "
+        f"Rollouts of {counted(newest['key']['rollout.horizon'], 'frame')} with "
+        f"{newest['weights']} weights, from the same noise at every step. 95% intervals over "
         f"{len(newest['key']['clips']):,} held-out clips, apart from those of the final scores."
     )
     if len(every_series) > 1:

@@ -111,7 +111,7 @@ def test_bad_clips_are_named_counted_and_skipped_on_every_open(tmp_path, caplog)
         caplog.clear()
         open_folder(tmp_path)
         assert "1 unreadable" in caplog.text and "broken.mp4" in caplog.text
-        assert "1 clip(s) shorter" in caplog.text and "clip 2.npy" in caplog.text
+        assert "1 clip shorter" in caplog.text and "clip 2.npy" in caplog.text
     with pytest.raises(InputError, match="no training clip has the 9 frames"):
         open_folder(tmp_path, window=5)
 
@@ -200,7 +200,7 @@ def test_no_window_crosses_a_gap_and_a_clip_stays_on_one_side(tmp_path, caplog):
     assert dataset.train.lengths.tolist() == [7, 8] * len(sides[0])
     for video, _ in whole_clips(dataset.train) + whole_clips(dataset.held_out):
         assert (np.diff(labels(video), axis=0) == [0, 1]).all()
-    assert "12 break(s)" in caplog.text and "passed over 1 file(s)" in caplog.text
+    assert "12 breaks" in caplog.text and "passed over 1 file " in caplog.text
 
 
 def test_a_broken_recording_that_is_most_of_the_footage_is_cut_at_its_break(tmp_path):

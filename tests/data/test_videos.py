@@ -337,7 +337,7 @@ def test_what_is_not_a_clip_is_counted(tmp_path):
     write_files(tmp_path, others | {"weights.pt": noise(0, 99).tobytes()})
     found = survey(tmp_path)
     assert found.clips == [tmp_path / f"out_{number}.webp" for number in range(3)]
-    assert "passed over 11 file(s)" in found.note()
+    assert "passed over 11 files" in found.note()
 
 
 def test_a_playlist_opens_no_other_file_or_address(tmp_path):

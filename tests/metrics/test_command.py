@@ -78,7 +78,7 @@ def test_a_range_is_given_printed_and_stored(folders, tmp_path, capsys):
     assert scores["psnr"]["value"] == 100
     assert scores["protocol"]["ranges"] == {"generated": [-0.5, 0.5]}
     assert "generated was read in the range -0.5..0.5" in printed
-    assert "generated holds 1 file(s) that are not clips" in printed
+    assert "generated holds 1 file besides its clips" in printed
 
 
 def test_help_needs_no_heavy_package():

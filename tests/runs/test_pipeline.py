@@ -114,7 +114,7 @@ def test_a_config_is_probed_without_data_or_training(tmp_path):
         ("--steps=3", "unknown argument --steps=3"),
         ("--config.data.context=4", "must be less than data.window"),
         ("--config.data.resolution=9", "needs a multiple of 2"),
-        ("--config.train.batch_size=3", "does not split over 2 device(s)"),
+        ("--config.train.batch_size=3", "does not split over 2 devices"),
         ("--config.train.accumulation=3", "use a multiple of 6"),
         ("--config.rollout.horizon=1000000", "between 1 and 16,384"),
         ("--config.data.resolution=4096", "between 1 and 1,024"),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from cct_jax._support.errors import InputError, require
+from cct_jax._support.wording import counted
 from cct_jax.data.config import LED_INTO, TAKEN_AT, DataConfig
 from cct_jax.data.recorded_actions import Recorded, action_keys
 from cct_jax.data.sources.footage import Episode, Footage, Frames
@@ -105,7 +106,8 @@ def _rows(
     require(
         given == (length - len(spans),) and sum(map(len, spans)) == length,
         f"the actions of {owner} have shape {actions.shape}, but its frames number {steps} in "
-        f"{len(spans):,} episode(s); expected an action for each frame, or one fewer an episode",
+        f"{counted(len(spans), 'episode')}; expected an action for each frame, or one fewer "
+        "an episode",
     )
     return actions[span.start - index : span.stop - index - 1]
 

@@ -23,6 +23,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from cct_jax._support.errors import InputError, require
 from cct_jax._support.files import digest, read_json
+from cct_jax._support.wording import counted
 from cct_jax.data.actions import action_problem, actions_into, steps_into
 from cct_jax.data.clips import Batch, Starts, span
 from cct_jax.data.latents import LatentTable
@@ -179,7 +180,7 @@ class StoredClips:
             return "no recordings"
         low, high, count = self.lengths.min(), self.lengths.max(), len(self.lengths)
         frames = f"{low:,}" if low == high else f"{low:,} to {high:,}"
-        return f"{count:,} recording{'s' * (count > 1)} of {frames} frames"
+        return f"{counted(count, 'recording')} of {frames} frames"
 
     def random_starts(self, rng: np.random.Generator, count: int, frames: int, skip: int) -> Starts:
         offsets = self._window_offsets(span(frames, skip))

@@ -14,6 +14,7 @@ import tensorflow_datasets as tfds
 from cct_jax._support.errors import CctError, InputError, require
 from cct_jax._support.files import cache_dir, digest
 from cct_jax._support.lease import lease
+from cct_jax._support.wording import counted
 from cct_jax.data.clips import Dataset
 from cct_jax.data.config import DataConfig
 from cct_jax.data.store import FORMAT_VERSION, INDEX_FILE, DamagedStoreError, Store
@@ -47,8 +48,8 @@ def open_prepared(
     except DamagedStoreError:
         store = prepared.retry(prepared.open)
     for problems, what in [
-        (store.skipped, f"skipped {len(store.skipped):,} unreadable clip(s)"),
-        (store.faults, f"kept the whole stretches around {len(store.faults):,} break(s)"),
+        (store.skipped, f"skipped {counted(len(store.skipped), 'unreadable clip')}"),
+        (store.faults, f"kept the whole stretches around {counted(len(store.faults), 'break')}"),
     ]:
         if problems:
             index = store.folder / INDEX_FILE

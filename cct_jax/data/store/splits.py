@@ -4,6 +4,7 @@ import logging
 
 from cct_jax._support.errors import require
 from cct_jax._support.files import digest
+from cct_jax._support.wording import counted
 from cct_jax.data.clips import span
 from cct_jax.data.config import DataConfig
 from cct_jax.data.sources.layout import TEST, TRAIN
@@ -39,7 +40,9 @@ def split_dataset(store: Store, config: DataConfig, least_held_out: int = 0) -> 
         f"no training clip has {window}; lower either, or add longer clips{summarise(short)}",
     )
     if short:
-        log.warning("skipped %d clip(s) shorter than %s%s", len(short), window, summarise(short))
+        log.warning(
+            "skipped %s shorter than %s%s", counted(len(short), "clip"), window, summarise(short)
+        )
 
     matches = find_among(store, held_out, train)
     sides = (

@@ -11,6 +11,7 @@ from PIL import Image
 
 from cct_jax._support.errors import require
 from cct_jax._support.files import cache_dir, read_json
+from cct_jax._support.wording import counted
 from cct_jax.data.video.array_files import ARRAY_SUFFIXES
 from cct_jax.data.video.image_sequences import name_pattern
 from cct_jax.data.video.pixels import READ_ERRORS
@@ -37,7 +38,7 @@ class Survey(NamedTuple):
         names = ", ".join(path.name for path in self.passed_over[:3]) + (
             ", ..." if count > 3 else ""
         )
-        return f"passed over {count:,} file(s) that are not clips: {names}" if count else ""
+        return f"passed over {counted(count, 'file')} besides the clips: {names}" if count else ""
 
 
 def natural_key(name: object) -> tuple[list[Any], str]:

@@ -1,6 +1,7 @@
 """An export's README.md. It names no licence, which is the owner's to choose."""
 
 from cct_jax._support.text_table import markdown_table, markdown_text
+from cct_jax._support.wording import counted
 from cct_jax.config import RunConfig
 from cct_jax.inference.sharing.portable import needed_parts
 from cct_jax.specs import ActionSpace
@@ -75,7 +76,7 @@ def _facts(config: RunConfig, record: Record, actions: ActionSpace | None) -> di
     training = "imported weights"
     if record["step"]:
         training = (
-            f"{record['step']:,} steps of {config.train.batch_size} clips on "
+            f"{counted(record['step'], 'step')} of {counted(config.train.batch_size, 'clip')} on "
             f"{outside.get('data.name', data.name)}; the "
             f"{outside.get('scheme.objective', scheme.objective)} objective, with "
             f"clean_prefix={scheme.clean_prefix} and mask_prefix_loss={scheme.mask_prefix_loss}"
@@ -90,6 +91,6 @@ def _facts(config: RunConfig, record: Record, actions: ActionSpace | None) -> di
         "actions": "; ".join(parts),
         "diffusion": f"{config.diffusion.process}, with the codec {codec}",
         "training": training,
-        "sampling": f"{rollout.protocol} protocol, {rollout.steps} {solver} steps",
+        "sampling": f"{rollout.protocol} protocol, {counted(rollout.steps, f'{solver} step')}",
         "exported with": ", ".join(f"{name} {v}" for name, v in record["versions"].items()),
     }

@@ -10,6 +10,7 @@ import numpy as np
 
 from cct_jax import runtime
 from cct_jax._support.errors import InputError, require
+from cct_jax._support.wording import counted
 from cct_jax.assembly import build_model, build_stepper
 from cct_jax.config import RunConfig, as_flat
 from cct_jax.data.datasets import Dataset
@@ -28,8 +29,8 @@ def require_devices_fit(config: RunConfig) -> None:
     parts = devices * train.accumulation
     require(
         train.batch_size % parts == 0,
-        f"train.batch_size ({train.batch_size}) does not split over {devices} device(s) and "
-        f"train.accumulation={train.accumulation}; use a multiple of {parts}",
+        f"train.batch_size ({train.batch_size}) does not split over {counted(devices, 'device')} "
+        f"and train.accumulation={train.accumulation}; use a multiple of {parts}",
     )
     require(
         not train.deterministic or runtime.DETERMINISTIC_FLAG in os.environ.get("XLA_FLAGS", ""),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cct_jax._support import files, part_names, settings
+from cct_jax._support.wording import counted
 from cct_jax.config import as_flat
 from cct_jax.report import control, leak, losses, notices
 from cct_jax.report.draw.figures import Panel
@@ -36,8 +37,8 @@ def write_report(study: StudyConfig, tasks: Sequence[Task], root: Path) -> Repor
     comparable = [task for task in tasks if task not in outdated]
     results = StudyScores(comparable)
     subtitle = (
-        f"{len(results.features)} of {len(cells)} cells scored, from "
-        f"{len({task.run for task in tasks})} training runs on "
+        f"{len(results.features)} of {counted(len(cells), 'cell')} scored, from "
+        f"{counted(len({task.run for task in tasks}), 'training run')} on "
         f"{', '.join(dict.fromkeys(display(cell.config.data.name) for cell in cells))}"
     )
     page = Page(root, root.resolve().name, subtitle)
@@ -92,8 +93,8 @@ def _add_gaps(page: Page, root: Path, tasks: Sequence[Task], outdated: set[Task]
         page.alert(f"{waiting} of {len(tasks)} tasks have not finished, and are left out. {again}")
     if outdated:
         page.alert(
-            f"{len(outdated)} cells were made from other clips or weights than later ones, and "
-            f"are left out. {again}"
+            f"This report leaves out {counted(len(outdated), 'cell')} made from other clips or "
+            f"weights than later ones. {again}"
         )
     damaged = [file for task in tasks for file in task.damaged_files()]
     if (root / inputs.RECORD).exists():

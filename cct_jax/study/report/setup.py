@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from cct_jax._support import part_names
+from cct_jax._support.wording import counted
 from cct_jax.config import RunConfig
 from cct_jax.report.draw.tables import Entry, Table
 from cct_jax.report.names import architecture, display
@@ -16,7 +17,8 @@ Rows = dict[str, Callable[[RunConfig], object]]
 def _sampler(config: RunConfig) -> str:
     rollout = config.rollout
     eta = f", eta {rollout.eta:g}" if rollout.eta else ""
-    return f"{rollout.steps} {display(rollout.solver)} steps{eta}, {rollout.protocol} protocol"
+    steps = counted(rollout.steps, f"{display(rollout.solver)} step")
+    return f"{steps}{eta}, {rollout.protocol} protocol"
 
 
 def _resolution(config: RunConfig) -> str:
@@ -46,7 +48,7 @@ def _sizes(config: RunConfig) -> dict[str, object]:
         "unet": (unet.width, multipliers, unet.heads, unet.head_dim, "", f"{model.norm} GroupNorm"),
         "dit": (
             dit.width,
-            f"{dit.depth} blocks",
+            counted(dit.depth, "block"),
             dit.heads,
             dit.width // dit.heads,
             dit.patch,
