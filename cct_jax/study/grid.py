@@ -12,6 +12,7 @@ from typing import Any
 from cct_jax._support import files, part_names, settings
 from cct_jax._support.errors import InputError, require
 from cct_jax.config import PART_KEYS, SCHEMES, SOURCES, RunConfig, as_flat, training_identity
+from cct_jax.report.draw.tables import ALL
 from cct_jax.report.names import display, scheme_of
 from cct_jax.study import schemes
 from cct_jax.study.config import StudyConfig
@@ -73,7 +74,7 @@ class Cell:
         return files.digest([self.training, config.train.steps, config.model.kernels, sampling])
 
 
-def describe(setting: Setting, otherwise: str = "all") -> str:
+def describe(setting: Setting, otherwise: str = ALL) -> str:
     def phrase(key: str, value: Any) -> str:
         if key not in _PHRASES:
             return f"{key}={value}"

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import pytest
 
@@ -39,16 +40,43 @@ def test_latex_escapes_commands_and_gives_each_number_a_cell():
     number = Number(-2, 0, low=-3, high=1, paper=5, note="worse; one seed only")
     table = Table(["Run", "Δ"], [[r"[1]\input{x} 5% a_b&$#~^--", number]])
     lines = to_latex(table, "effects", "100% sure").splitlines()
-    assert lines[2:4] == [r"\caption{100\% sure}", r"\label{tab:effects}"]
-    assert lines[5:10] == [
-        r"\begin{tabular}{lrrr}",
+    assert lines[3:5] == [r"\caption{100\% sure}", r"\label{tab:effects}"]
+    assert lines[7:14] == [
+        r"\begin{tabular}{lr}",
         r"\toprule",
-        r"Run & $\Delta$ & interval & paper \\",
+        r"Run & $\Delta$ \\",
         r"\midrule",
         r"{[}1{]}\textbackslash{}input\{x\} 5\% a\_b\&\$\#\textasciitilde{}\textasciicircum{}-{}-"
-        r" & $-$2$^\mathrm{a,b}$ & {[}$-$3, 1{]} & 5 \\",
+        r" & $-$2$^\mathrm{a,b}$ \\[-2pt]",
+        r" & \footnotesize {[}$-$3, 1{]} \\[-2pt]",
+        r" & \footnotesize \textit{5} \\[2pt]",
     ]
-    assert r"$^\mathrm{a}$~worse. $^\mathrm{b}$~one seed only." in lines[-2]
+    assert r"$^\mathrm{a}$~worse. $^\mathrm{b}$~one seed only. Published values" in lines[-2]
+
+
+def test_neighbours_share_a_heading_only_under_the_same_parent():
+    columns = ["Scheme", ("FVD", "DiT", "a"), ("FVD", "DiT", "b"), ("JEDi", "DiT", "a")]
+    table = Table(columns, [])
+    assert table.header == [
+        [("", 1), ("FVD", 2), ("JEDi", 1)],
+        [("", 1), ("DiT", 2), ("DiT", 1)],
+        [("Scheme", 1), ("a", 1), ("b", 1), ("a", 1)],
+    ]
+    assert read(table) == [["Scheme", "FVD DiT, a", "FVD DiT, b", "JEDi DiT, a"]]
+    assert r"\cmidrule(lr){2-3}\cmidrule(lr){4-4}" in to_latex(table, "t", "")
+
+
+@pytest.mark.parametrize(("height", "width", "floats"), [(26, 8, 1), (27, 8, 2), (60, 30, 6)])
+def test_a_large_table_is_continued_with_each_number_once_beside_its_name(height, width, floats):
+    def number(row, column):
+        return Number(100 * (row + 1) + column, 0, low=0, high=1)
+
+    rows = [[f"r{r + 1}", *(number(r, c) for c in range(width))] for r in range(height)]
+    tex = to_latex(Table(["Run", *map(str, range(width))], rows), "t", "")
+    lines = [re.findall(r"\d+", line) for line in re.findall(r"^r(.*)\\\\", tex, re.MULTILINE)]
+    found = sorted((int(name), int(value)) for name, *values in lines for value in values)
+    assert found == [(r + 1, number(r, c).value) for r in range(height) for c in range(width)]
+    assert (tex.count(r"\begin{table}"), tex.count(r"\label")) == (floats, 1)
 
 
 def test_the_best_value_is_marked_only_among_rivals():

@@ -1,5 +1,6 @@
 """A study's findings in words, the effects that it could have seen, and its tables in LaTeX."""
 
+import re
 import subprocess
 
 import numpy as np
@@ -43,8 +44,10 @@ def test_findings_name_the_largest_effect_and_the_least_certain(tmp_path):
     assert count == "Of 3 comparisons of PSNR over the whole rollout, 1 shows a difference."
     assert largest == "The difference is Full minus DF, at +3.51 [+3.51, +3.51], which is better."
     assert least.endswith("below about 29.4 could have been missed; 6 seeds would halve that.")
-    rows = findings.sensitivity(StudyScores(tasks), compared, ["psnr"]).rows
-    assert [row[2] for row in rows] == ["PSNR", "PSNR", "PSNR drift"]
+    rows = findings.sensitivity(StudyScores(tasks), compared, ["psnr"]).to_records()
+    assert [row["Effect"] for row in rows] == ["Mask-only minus DF", "Full minus Mask-only"]
+    assert [row["PSNR ↑ size"] for row in rows] == pytest.approx([29.4] * 2, abs=0.05)
+    assert [row["PSNR ↑ seeds"] for row in rows] == [6, 6]
 
 
 def test_figure_2s_panels_share_their_axis(tmp_path):
@@ -58,11 +61,12 @@ def test_figure_2s_panels_share_their_axis(tmp_path):
 
 
 @pytest.mark.slow
-def test_every_table_compiles_within_the_page(tmp_path):
-    base = make_base(eval__metrics=("psnr_pooled", "ssim"))
+def test_every_table_compiles_within_the_page_at_a_size_that_can_be_read(tmp_path):
+    base = make_base(eval__metrics=("psnr_pooled", "ssim"), eval__segment=8)
     axes = {
         "dataset": ("dmlab", "a_b%$\\oops"),
         "backbone": ("unet", "dit"),
+        "norm": ("temporal", "frame"),
         "scheme": tuple(SCHEMES),
     }
     study, _ = simulate(tmp_path, base, axes, planted)
@@ -71,10 +75,14 @@ def test_every_table_compiles_within_the_page(tmp_path):
     assert {"effects", "sensitivity", "setup", "table_1", "table_2", "table_3"} <= set(names)
     body = "".join(rf"\input{{report/{name}}}\ref{{tab:{name}}}\clearpage" for name in names)
     (tmp_path / "paper.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\makeatletter"
+        r"\let\scaled\Gscale@box\def\Gscale@box#1{\typeout{scaled by #1}\scaled{#1}}"
+        rf"\begin{{document}}{body}\end{{document}}"
     )
     command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
     for _ in range(2):  # The second run resolves the labels.
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout
-    assert "undefined" not in done.stdout and r"Overfull \hbox" not in done.stdout
+    assert not re.search(r"undefined|multiply|Overfull|too large", done.stdout)
+    factors = np.array(re.findall(r"scaled by ([\d.]+)", done.stdout), float)
+    assert factors.reshape(-1, 2).prod(axis=1).min() > 0.5  # to the width, and then to the height

@@ -1,11 +1,17 @@
-"""A table as a LaTeX float that needs only the booktabs and graphicx packages. Text stays text."""
+"""A table as LaTeX floats that need only the booktabs and graphicx packages. Text stays text."""
 
+import itertools
+import math
 import re
 import string
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
 
 from cct_jax.report.draw.tables import Entry, Number, Table
 
+# A float shrinks to fit its page, and past these it would become too small to read.
+MAX_LINES, MAX_CHARACTERS = 52, 125
+WRAP_AT = 32  # characters
 MISSED = r"$^\dagger$"
 _ESCAPES = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
@@ -16,58 +22,156 @@ _ESCAPES = str.maketrans(
     | {"↑": r"$\uparrow$", "↓": r"$\downarrow$", "Δ": r"$\Delta$", "±": r"$\pm$"}
     | {"\N{MINUS SIGN}": "$-$"}
 )
-_NO_WIDER_THAN_THE_LINE = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+_SPACING = r"\setlength{\tabcolsep}{4pt}\setlength{\belowcaptionskip}{4pt}"
+_WITHIN_THE_PAGE = (
+    r"\resizebox*{!}{\ifdim\totalheight>.8\textheight.8\textheight\else\totalheight\fi}{%",
+    r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+)
+Marks = dict[str, str]  # each note's letter
 
 
 def to_latex(table: Table, name: str, caption: str) -> str:
-    """A cell holds one number. Its interval and the paper's value have columns of their own."""
-    numbers = [entry for row in table.rows for entry in row if isinstance(entry, Number)]
-    notes = dict.fromkeys(part for number in numbers for part in _notes(number))
+    """One float, or several under one number if the table is too large for a page."""
+    notes = dict.fromkeys(note for number in _numbers(table) for note in _notes(number))
     marks = dict(zip(notes, string.ascii_letters, strict=False))
-
-    def value(number: Number) -> str:
-        text = rf"\textbf{{{_figures(number.text)}}}" if number.best else _figures(number.text)
-        own = ",".join(marks[note] for note in _notes(number))
-        return rf"{text}$^\mathrm{{{own}}}$" if own else text
-
-    heads: list[str] = []
-    parts: list[tuple[int, int, Callable[[Number], str]]] = []
-    alignment = ""
-    for column, title in enumerate(table.columns):
-        own = table.numbers(column)
-        shown: list[tuple[str, Callable[[Number], str]]] = [(escaped(title), value)]
-        if any(number.spread for number in own):
-            shown.append(("sd" if any(n.sd is not None for n in own) else "interval", _spread))
-        if any(number.published for number in own):
-            shown.append(("paper", _published))
-        heads += [head for head, _ in shown]
-        alignment += ("r" if own else "l") * len(shown)
-        parts += [(column, index, part) for index, (_, part) in enumerate(shown)]
-
-    def cell(entry: Entry, index: int, part: Callable[[Number], str]) -> str:
-        if isinstance(entry, Number):
-            return part(entry)
-        return "" if index else escaped(entry or "")
-
-    body = ([cell(row[column], index, part) for column, index, part in parts] for row in table.rows)
-    header, *rows = (" & ".join(cells) + r" \\" for cells in (heads, *body))
-    legend = [rf"$^\mathrm{{{mark}}}$~{escaped(note)}." for note, mark in marks.items()]
-    if any(number.missed for number in numbers):
-        legend.append(f"{MISSED}~ours and the paper's disagree.")
-    return "\n".join(
-        [
-            *(r"\begin{table}", r"\centering", rf"\caption{{{escaped(caption)}}}"),
-            *(rf"\label{{tab:{name}}}", _NO_WIDER_THAN_THE_LINE),
-            *(rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *rows),
-            *(r"\bottomrule", r"\end{tabular}}"),
-            *([rf"\par\smallskip{{\footnotesize {' '.join(legend)}}}"] if legend else []),
-            *(r"\end{table}", ""),
-        ]
+    first = [rf"\caption{{{escaped(caption)}}}", rf"\label{{tab:{name}}}"]
+    later = [r"\addtocounter{table}{-1}", r"\caption{Continued.}"]
+    return "".join(
+        _float(part, later if index else first, marks) for index, part in enumerate(_parts(table))
     )
 
 
 def escaped(text: str) -> str:
     return re.sub("-(?=-)", "-{}", " ".join(filter(None, text.splitlines())).translate(_ESCAPES))
+
+
+def _parts(table: Table) -> Iterator[Table]:
+    """Each part repeats the columns that name a row."""
+    every = range(len(table.columns))
+    scores = (
+        c for c in every if len(table.tiers[c]) > 1 or any(n.spread for n in table.numbers(c))
+    )
+    naming = next(scores, len(every))
+    widths = [_width(table, column) for column in every]
+    room = max(MAX_CHARACTERS - sum(widths[:naming]), WRAP_AT)
+    for chosen in _shared_out(every[naming:], sum(widths[naming:]) / room):
+        narrow = table.with_columns([*every[:naming], *chosen])
+        for rows in _shared_out(narrow.rows, sum(map(_height, narrow.rows)) / MAX_LINES):
+            yield Table(narrow.columns, rows)
+
+
+def _shared_out[Item](items: Sequence[Item], pages: float) -> list[tuple[Item, ...]]:
+    if pages <= 1:
+        return [tuple(items)]
+    return list(itertools.batched(items, math.ceil(len(items) / math.ceil(pages)), strict=False))
+
+
+def _width(table: Table, column: int) -> float:
+    """In characters, with the gap to the next column. Intervals are set smaller."""
+    entries = [table.tiers[column][-1], *(row[column] or "" for row in table.rows)]
+    return 2 + max(
+        max(len(e.text), 0.8 * len(e.spread))
+        if isinstance(e, Number)
+        else max(map(len, _wrapped(e)))
+        for e in entries
+    )
+
+
+def _height(row: Sequence[Entry]) -> int:
+    return max(
+        1 + bool(e.spread) + bool(e.published) if isinstance(e, Number) else len(_wrapped(e or ""))
+        for e in row
+    )
+
+
+def _float(table: Table, caption: list[str], marks: Marks) -> str:
+    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    legend = " ".join(_legend(_numbers(table), marks))
+    return "\n".join(
+        [
+            *(r"\begin{table}", r"\centering", _SPACING, *caption),
+            *(*_WITHIN_THE_PAGE, rf"\begin{{tabular}}{{{alignment}}}"),
+            *(r"\toprule", *_header(table), r"\midrule", *_body(table, marks), r"\bottomrule"),
+            r"\end{tabular}}}",
+            *([rf"\par\smallskip{{\footnotesize {legend}}}"] if legend else []),
+            *(r"\end{table}", ""),
+        ]
+    )
+
+
+def _header(table: Table) -> Iterator[str]:
+    *upper, lowest = table.header
+    for tier in upper:
+        yield _line([rf"\multicolumn{{{span}}}{{c}}{{{escaped(text)}}}" for text, span in tier])
+        ends = itertools.accumulate(span for _, span in tier)
+        yield "".join(
+            rf"\cmidrule(lr){{{end - span + 1}-{end}}}"
+            for (text, span), end in zip(tier, ends, strict=True)
+            if text
+        )
+    yield _line([_text(text) for text, _ in lowest])
+
+
+def _body(table: Table, marks: Marks) -> Iterator[str]:
+    """A cell holds one number. Its interval and the paper's value have lines of their own."""
+    beneath: list[Callable[[Number], str]] = [lambda n: _figures(n.spread), _published]
+    groups = [list(rows) for _, rows in itertools.groupby(table.rows, lambda row: row[0])]
+    for index, group in enumerate(groups):
+        if index and len(groups) < len(table.rows):
+            yield r"\midrule"
+        for repeated, row in enumerate(group):
+            cells = [_value(e, marks) if isinstance(e, Number) else _text(e or "") for e in row]
+            lines = [["" if repeated else cells[0], *cells[1:]]]
+            for part in beneath:
+                small = [part(entry) if isinstance(entry, Number) else "" for entry in row]
+                if any(small):
+                    lines.append([text and rf"\footnotesize {text}" for text in small])
+            *above, last = map(_line, lines)
+            yield from (f"{line}[-2pt]" for line in above)
+            yield last + "[2pt]" * bool(above)
+
+
+def _legend(numbers: Sequence[Number], marks: Marks) -> Iterator[str]:
+    used = {note for number in numbers for note in _notes(number)}
+    yield from (rf"$^\mathrm{{{marks[n]}}}$~{escaped(n)}." for n in marks if n in used)
+    if any(number.sd is not None for number in numbers):
+        yield r"$\pm$~a standard deviation."
+    if any(number.published for number in numbers):
+        yield "Published values are in italics."
+    if any(number.missed for number in numbers):
+        yield f"{MISSED}~ours and the paper's disagree."
+
+
+def _line(cells: Sequence[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _text(text: str) -> str:
+    lines = [escaped(line) for line in _wrapped(text)]
+    if len(lines) == 1:
+        return lines[0]
+    return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{r' \\ '.join(lines)}\end{{tabular}}"
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, WRAP_AT, break_long_words=False, break_on_hyphens=False) or [""]
+
+
+def _value(number: Number, marks: Marks) -> str:
+    text = rf"\textbf{{{_figures(number.text)}}}" if number.best else _figures(number.text)
+    own = ",".join(marks[note] for note in _notes(number))
+    return rf"{text}$^\mathrm{{{own}}}$" if own else text
+
+
+def _published(number: Number) -> str:
+    if number.paper is None:
+        return ""
+    figures = _figures(f"{number.paper:{'+' * number.signed}g}")
+    return rf"\textit{{{figures}}}" + MISSED * number.missed
+
+
+def _numbers(table: Table) -> list[Number]:
+    return [entry for row in table.rows for entry in row if isinstance(entry, Number)]
 
 
 def _notes(number: Number) -> list[str]:
@@ -76,13 +180,3 @@ def _notes(number: Number) -> list[str]:
 
 def _figures(text: str) -> str:
     return text.translate(_ESCAPES).replace("-", "$-$")
-
-
-def _spread(number: Number) -> str:
-    return _figures(number.spread)
-
-
-def _published(number: Number) -> str:
-    if number.paper is None:
-        return ""
-    return _figures(f"{number.paper:{'+' * number.signed}g}") + MISSED * number.missed

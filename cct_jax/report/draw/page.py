@@ -52,16 +52,17 @@ class Page:
         self.notice(text)
 
     def table(self, name: str, title: str, caption: str, table: Table) -> None:
+        shown = table.for_reading()
         # LaTeX numbers its tables itself.
         tex = to_latex(
-            table, name, caption if title.startswith("Table ") else f"{title}. {caption}"
+            shown, name, caption if title.startswith("Table ") else f"{title}. {caption}"
         )
-        forms = {"csv": table.to_csv(), "md": table.to_markdown(), "tex": tex}
+        forms = {"csv": table.to_csv(), "md": shown.to_markdown(), "tex": tex}
         paths = [self._assets / f"{name}.{suffix}" for suffix in forms]
         for path, text in zip(paths, forms.values(), strict=True):
             files.write_text(path, text)
         self._report.tables[name] = table.to_records()
-        self._add("table", title=title, caption=caption, table=table, downloads=paths)
+        self._add("table", title=title, caption=caption, table=shown, downloads=paths)
 
     def figure(self, name: str, title: str, caption: str, figure: Figure) -> None:
         png, pdf = figures.save(figure, self._assets / name)

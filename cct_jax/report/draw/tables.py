@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -53,13 +54,42 @@ class Number:
 
 Entry = str | Number | None
 Value = str | float | None
+Heading = str | tuple[str, ...]  # several tiers, of which neighbours share the upper ones
 SCIENTIFIC = -1  # as `digits`
+ALL = "all"  # as the setting of a study that has only one
 
 
 @dataclass(frozen=True)
 class Table:
-    columns: Sequence[str]
+    columns: Sequence[Heading]
     rows: Sequence[Sequence[Entry]]
+
+    @property
+    def tiers(self) -> list[tuple[str, ...]]:
+        return [(heading,) if isinstance(heading, str) else heading for heading in self.columns]
+
+    @property
+    def names(self) -> list[str]:
+        """Each heading on one line."""
+        return [_join(top, ", ".join(filter(None, rest))) for top, *rest in self.tiers]
+
+    @property
+    def header(self) -> list[list[tuple[str, int]]]:
+        """For each tier from the top, its texts and how many columns each spans."""
+        depth = max(map(len, self.tiers))
+        padded = [("",) * (depth - len(tiers)) + tiers for tiers in self.tiers]
+        upper = (itertools.groupby(tiers[:n] for tiers in padded) for n in range(1, depth))
+        spanning = [[(shared[-1], len(list(run))) for shared, run in tier] for tier in upper]
+        return [*spanning, [(tiers[-1], 1) for tiers in padded]]
+
+    def with_columns(self, chosen: Sequence[int]) -> "Table":
+        rows = [[row[column] for column in chosen] for row in self.rows]
+        return Table([self.columns[column] for column in chosen], rows)
+
+    def for_reading(self) -> "Table":
+        """Without a column that sets no row apart. The CSV keeps it, for scripts' sake."""
+        every = range(len(self.columns))
+        return self.with_columns([c for c in every if {row[c] for row in self.rows} != {ALL}])
 
     @property
     def numeric(self) -> list[bool]:
@@ -79,7 +109,7 @@ class Table:
         return text.getvalue()
 
     def to_markdown(self) -> str:
-        rows = [list(map(_markdown, row)) for row in (self.columns, *self.rows)]
+        rows = [list(map(_markdown, row)) for row in (self.names, *self.rows)]
         return markdown_table(rows, [c for c, numeric in enumerate(self.numeric) if numeric]) + "\n"
 
     def _values(self) -> list[Sequence[Value]]:
@@ -90,7 +120,7 @@ class Table:
             for part in ("value", "low", "high", "sd", "paper", "note")
             if part == "value" or {getattr(n, part) for n in self.numbers(column)} - {None, ""}
         ]
-        header = [self.columns[c] + ("" if part == "value" else f" {part}") for c, part in parts]
+        header = [self.names[c] + ("" if part == "value" else f" {part}") for c, part in parts]
         return [header, *([_value(row[c], part) for c, part in parts] for row in self.rows)]
 
     def numbers(self, column: int) -> list[Number]:

@@ -49,7 +49,7 @@ def write_report(study: StudyConfig, tasks: Sequence[Task], root: Path) -> Repor
             page.text(" ".join(said))
     _add_gaps(page, root, tasks, outdated)
     _add_notices(page, comparable, results)
-    caption = "Where cells differ, each value is listed. Table 2 has the rest."
+    caption = "Where cells differ, each value is listed."
     page.table("setup", "What was run", caption, setup.in_brief(cells, results))
     if headline:
         _add_effects(page, cells, results, headline)

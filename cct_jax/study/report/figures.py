@@ -89,6 +89,6 @@ def forest(effects: Table, column: int) -> Figure:
             axes.plot(found.value, y, "o", color=shade, markerfacecolor=fill, markersize=5.5)
     axes.set_yticks(range(len(labels)), labels)
     axes.axvline(0, color=figures.GREY, linewidth=1)
-    axes.set(xlabel=f"change in {effects.columns[column]}", ylim=(len(labels) - 0.5, -0.5))
+    axes.set(xlabel=f"change in {effects.names[column]}", ylim=(len(labels) - 0.5, -0.5))
     axes.grid(visible=False, axis="y")
     return figure

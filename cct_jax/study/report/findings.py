@@ -1,19 +1,19 @@
 """A study's effects in plain sentences, and the size of those that it may have missed."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
-from cct_jax.report.draw.tables import Entry, Number, Table, digits_for
+from cct_jax.report.draw.tables import ALL, Entry, Number, Table, digits_for
 from cct_jax.report.names import display
 from cct_jax.study.effects import Effect
-from cct_jax.study.report.tables import verdict
+from cct_jax.study.report.tables import effect_columns, verdict
 from cct_jax.study.results import StudyScores
 from cct_jax.study.statistics import Estimate
 
 SENSITIVITY = (
     "For each effect with no detectable difference, the size that this study would have found four "
-    "times in five, judging by its own spread over seeds and clips. With few seeds, that spread is "
-    "itself rough."
+    "times in five, and how many seeds would halve that size. Both come from its own spread over "
+    "seeds and clips, so with few seeds they are rough."
 )
 Found = tuple[Effect, Estimate]
 
@@ -48,27 +48,39 @@ def sentences(results: StudyScores, effects: Sequence[Effect], metric: str) -> l
 
 
 def sensitivity(results: StudyScores, effects: Sequence[Effect], metrics: Sequence[str]) -> Table:
+    missed = {
+        title: [_reach(results.contrast(effect.terms, metric, where)) for effect in effects]
+        for title, metric, where in effect_columns(results, metrics)
+    }
+    missed = {title: pairs for title, pairs in missed.items() if any(map(any, pairs))}
     rows: list[list[Entry]] = [
-        [effect.where, effect.name, name, _size(estimate), _remedy(estimate)]
-        for metric in metrics
-        for name, where in ((display(metric), None), (f"{display(metric)} drift", "drift"))
-        for effect, estimate in _estimates(results, effects, metric, where)
-        if estimate.spans_zero
+        [effect.where, effect.name, *(entry for pair in pairs for entry in pair)]
+        for effect, *pairs in zip(effects, *missed.values(), strict=True)
     ]
-    return Table(["Setting", "Effect", "Metric", "Could have seen", "To see more"], rows)
+    headings = ((title, part) for title in missed for part in ("size", "seeds"))
+    return Table(["Setting", "Effect", *headings], [row for row in rows if any(row[2:])])
 
 
-def _estimates(
-    results: StudyScores, effects: Sequence[Effect], metric: str, where: Any = None
-) -> list[Found]:
-    estimates = ((effect, results.contrast(effect.terms, metric, where)) for effect in effects)
+def _reach(estimate: Estimate | None) -> tuple[Entry, Entry]:
+    """The size that could have been seen, and the seeds that would halve it."""
+    if estimate is None or not estimate.spans_zero:
+        return None, None
+    if estimate.seeds == 1:
+        return replace(_size(estimate), note="one seed only"), None
+    if seeds := estimate.seeds_to_halve():
+        return _size(estimate), Number(seeds, 0)
+    return replace(_size(estimate), note="needs more clips"), None
+
+
+def _estimates(results: StudyScores, effects: Sequence[Effect], metric: str) -> list[Found]:
+    estimates = ((effect, results.contrast(effect.terms, metric, None)) for effect in effects)
     return [(effect, estimate) for effect, estimate in estimates if estimate]
 
 
 def _stated(effect: Effect, estimate: Estimate) -> str:
     value, low, high = estimate[:3]
     number = Number(value, digits_for(low, high), low, high, signed=True)
-    where = "" if effect.where == "all" else f" ({effect.where})"
+    where = "" if effect.where == ALL else f" ({effect.where})"
     return f"{effect.name}{where}, at {number.text} {number.spread}"
 
 

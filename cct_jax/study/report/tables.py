@@ -43,8 +43,11 @@ def endpoints(results: StudyScores, metrics: Sequence[str]) -> Table:
     settings = list(dict.fromkeys(row[0] for row in rows))
     order = [*map(display, results.schemes), *FLOORS]
     rows.sort(key=lambda row: (settings.index(row[0]), order.index(str(row[1]))))
+    tiers = [keys for keys in (ACROSS[:2], ACROSS[2:]) if any(_part(p, keys) for p in places)]
     headings = (
-        f"{title} {describe(place, '')}".strip() for title, _, _ in columns for place in places
+        (title, *(describe(_part(place, keys), "") for keys in tiers))
+        for title, _, _ in columns
+        for place in places
     )
     return Table(["Setting", "Scheme", "Seeds", *headings], rows)
 
@@ -98,13 +101,18 @@ def norm_ablation(results: StudyScores, metric: str) -> Table | None:
     return Table(["Setting", "Scheme", "Seeds", *headings, "DF minus Full"], rows)
 
 
-def effect_table(results: StudyScores, effects: Sequence[Effect], metrics: Sequence[str]) -> Table:
-    """Leaves out what cannot be paired: unfinished arms, and arms scored on different clips."""
+def effect_columns(results: StudyScores, metrics: Sequence[str]) -> list[Column]:
     drifts = any(len(results.segments(arm)) > 1 for arm in results.arms)
     columns: list[Column] = []
     for metric in metrics:
         columns.append((results.heading(metric), metric, None))
         columns += [(f"{display(metric)} drift", metric, "drift")] if drifts else []
+    return columns
+
+
+def effect_table(results: StudyScores, effects: Sequence[Effect], metrics: Sequence[str]) -> Table:
+    """Leaves out what cannot be paired: unfinished arms, and arms scored on different clips."""
+    columns = effect_columns(results, metrics)
     rows: list[list[Entry]] = []
     for effect in effects:
         numbers = [_effect(results, effect, metric, where) for _, metric, where in columns]
