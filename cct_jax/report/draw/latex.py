@@ -5,7 +5,7 @@ import math
 import re
 import string
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from cct_jax.report.draw.tables import Entry, Number, Table
 
@@ -109,26 +109,31 @@ def _header(table: Table) -> Iterator[str]:
             for (text, span), end in zip(tier, ends, strict=True)
             if text
         )
-    yield _line([_text(text) for text, _ in lowest])
+    yield from _lines([_stacked(text, {}) for text, _ in lowest])
 
 
 def _body(table: Table, marks: Marks) -> Iterator[str]:
-    """A cell holds one number. Its interval and the paper's value have lines of their own."""
-    beneath: list[Callable[[Number], str]] = [lambda n: _figures(n.spread), _published]
     groups = [list(rows) for _, rows in itertools.groupby(table.rows, lambda row: row[0])]
     for index, group in enumerate(groups):
         if index and len(groups) < len(table.rows):
             yield r"\midrule"
-        for repeated, row in enumerate(group):
-            cells = [_value(e, marks) if isinstance(e, Number) else _text(e or "") for e in row]
-            lines = [["" if repeated else cells[0], *cells[1:]]]
-            for part in beneath:
-                small = [part(entry) if isinstance(entry, Number) else "" for entry in row]
-                if any(small):
-                    lines.append([text and rf"\footnotesize {text}" for text in small])
-            *above, last = map(_line, lines)
-            yield from (f"{line}[-2pt]" for line in above)
-            yield last + "[2pt]" * bool(above)
+        for repeated, (first, *rest) in enumerate(group):
+            yield from _lines([_stacked(e, marks) for e in (None if repeated else first, *rest)])
+
+
+def _stacked(entry: Entry, marks: Marks) -> list[str]:
+    """A cell holds one number. Its interval and the published value stand beneath it."""
+    if not isinstance(entry, Number):
+        return [escaped(line) for line in _wrapped(entry or "")]
+    beneath = filter(None, (_figures(entry.spread), _published(entry)))
+    return [_value(entry, marks), *(rf"\footnotesize {text}" for text in beneath)]
+
+
+def _lines(stacks: Sequence[list[str]]) -> Iterator[str]:
+    """One row, whose lines are closer to each other than to the next row."""
+    *above, last = map(_line, itertools.zip_longest(*stacks, fillvalue=""))
+    yield from (f"{line}[-2pt]" for line in above)
+    yield last + "[2pt]" * bool(above)
 
 
 def _legend(numbers: Sequence[Number], marks: Marks) -> Iterator[str]:
@@ -138,19 +143,12 @@ def _legend(numbers: Sequence[Number], marks: Marks) -> Iterator[str]:
         yield r"$\pm$~a standard deviation."
     if any(number.published for number in numbers):
         yield "Published values are in italics."
-    if any(number.missed for number in numbers):
+    if any(number.missed and number.published for number in numbers):
         yield f"{MISSED}~ours and the paper's disagree."
 
 
 def _line(cells: Sequence[str]) -> str:
     return " & ".join(cells) + r" \\"
-
-
-def _text(text: str) -> str:
-    lines = [escaped(line) for line in _wrapped(text)]
-    if len(lines) == 1:
-        return lines[0]
-    return rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{r' \\ '.join(lines)}\end{{tabular}}"
 
 
 def _wrapped(text: str) -> list[str]:
