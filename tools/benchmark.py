@@ -72,7 +72,7 @@ def benchmark(
     )
     environment = WITHOUT_A_CARD if counting else {}
 
-    hardware = processes.hardware(config, not counting, environment)
+    hardware = processes.hardware(config, None if counting else seconds, environment)
     require("kernel" not in groups or not hardware["kernel_obstacle"], hardware["kernel_obstacle"])
     require(
         size != "paper" or hardware["device"] != "cpu" or counting,

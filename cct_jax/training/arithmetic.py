@@ -22,18 +22,22 @@ def forward_flops(model: Model, batch: int, frames: int) -> int:
 
 
 @functools.cache
-def peak_flops(precision: str) -> float:
-    """The best rate that a large matmul reaches on one device."""
+def peak_flops(precision: str, seconds: float = 0.0) -> float:
+    """The best rate that a large matmul reaches on one device, in four tries and `seconds` more."""
     size = 2048 if jax.default_backend() == "cpu" else 8192
     square = jax.random.normal(jax.random.key(0), (size, size), PRECISIONS[precision])
     multiply = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
 
-    def seconds() -> float:
+    def taken() -> float:
         began = time.perf_counter()
         multiply(square).block_until_ready()
         return time.perf_counter() - began
 
-    return 2 * size**3 / min(seconds() for _ in range(4))  # the first one compiles
+    best = min(taken() for _ in range(4))  # the first one compiles
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:  # A shared machine can be slow for a second or two.
+        best = min(best, taken())
+    return 2 * size**3 / best
 
 
 def _flops(jaxpr: Jaxpr) -> int:

@@ -114,7 +114,7 @@ def test_the_table_compares_each_row_with_its_baseline():
 
 
 def test_counting_times_no_matmul_and_keeps_a_row_that_failed():
-    hardware = measure.hardware(RunConfig(), timed=False)
+    hardware = measure.hardware(RunConfig(), seconds=None)
     rows = [{"title": "step", "variant": "wide", "error": "too wide"}]
     assert hardware["peak_flops"] is None
     text = table.markdown({"hardware": hardware, "rows": rows})

@@ -93,8 +93,8 @@ def peak_resident_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RESIDENT_UNIT
 
 
-def hardware(config: RunConfig, timed: bool) -> dict[str, Any]:
-    """The machine, and if its rows are `timed`, the peak that they are set against."""
+def hardware(config: RunConfig, seconds: float | None) -> dict[str, Any]:
+    """The machine, and if its rows are timed for `seconds`, the peak that they are set against."""
     device, precision = jax.local_devices()[0], config.train.precision
     installed = {package.name: package.version for package in importlib.metadata.distributions()}
     return {
@@ -103,7 +103,7 @@ def hardware(config: RunConfig, timed: bool) -> dict[str, Any]:
         "processor": _processor(),
         "cores": os.cpu_count(),
         "precision": precision,
-        "peak_flops": arithmetic.peak_flops(precision) if timed else None,
+        "peak_flops": None if seconds is None else arithmetic.peak_flops(precision, seconds),
         "kernel_obstacle": kernel_choice.lacking(config.model.kernels, precision),
         "versions": {name: installed[name] for name in ("jax", "torch") if name in installed},
     }

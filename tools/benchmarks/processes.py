@@ -22,8 +22,10 @@ def default_jobs() -> int:
     return max(1, min(usable_cores() * 3 // 2, memory // HOST_BYTES_A_ROW))
 
 
-def hardware(config: RunConfig, timed: bool, environment: Mapping[str, str]) -> dict[str, Any]:
-    job = partial(measure.hardware, config, timed)
+def hardware(
+    config: RunConfig, seconds: float | None, environment: Mapping[str, str]
+) -> dict[str, Any]:
+    job = partial(measure.hardware, config, seconds)
     (found,) = side_by_side([job], 1, PATIENCE, PATIENCE, environment)
     if isinstance(found, Failure):
         raise CctError(f"could not measure this machine: {found.message}")
