@@ -9,9 +9,10 @@ from cct_jax._support import isolation, settings
 from cct_jax._support.errors import InputError
 from cct_jax.config import RunConfig
 from cct_jax.training import arithmetic
+from cct_jax.workdir import Workdir
 from tests.helpers import REPOSITORY
 from tools.benchmark import benchmark
-from tools.benchmarks import cases, measure, processes, table, traffic
+from tools.benchmarks import cases, measure, processes, programs, table, traffic
 
 
 def test_counts_the_dits_arithmetic():
@@ -142,6 +143,14 @@ def test_a_row_that_lacked_memory_beside_others_runs_again_alone(monkeypatch):
         (3, {"error": "KeyError"}),
         (4, {"error": full.message}),
     ]
+
+
+def test_the_scoring_row_has_the_clips_that_its_note_claims(tmp_path):
+    config = settings.replace(RunConfig(), cases.SIZES["cpu"])
+    with mock.patch.object(programs, "_command", return_value={}):
+        note = programs.evaluate(measure.Bench(config, 0, tmp_path))["note"]
+    rollout = Workdir(tmp_path / "run").load_config().rollout
+    assert f"{rollout.num_clips} clips of {rollout.horizon} frames" in note
 
 
 def run_tool(tmp_path, *flags):

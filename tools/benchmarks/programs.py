@@ -28,7 +28,8 @@ SCORED_CLIPS, SCORED_FRAMES = 32, 128
 PIXEL_METRICS = ("psnr", "psnr_pooled", "ssim", "ssim_signed")  # the others download weights
 SCORED_NOTE = f"PSNR and SSIM of {SCORED_CLIPS} clips of {SCORED_FRAMES} frames"
 SCORING = {
-    "rollout": {"num_clips": SCORED_CLIPS, "horizon": SCORED_FRAMES, "steps": 1},
+    "rollout": {"horizon": SCORED_FRAMES, "steps": 1},
+    "rollout.num_clips": SCORED_CLIPS,  # by its full key, to replace that of a short run
     "eval.metrics": PIXEL_METRICS,
 }
 TOY_MODEL = {"model.dit": {"width": 16, "depth": 1, "heads": 2}}
