@@ -49,6 +49,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--resolution", type=int, metavar="N", help="crop to a square and resize to NxN first")
     add("--pairing", choices=PAIRINGS, default="names", help="how clips pair up (default: names)")
     add("--any-rate", action="store_true", help="match frames one to one at unequal frame rates")
+    add(
+        "--recordings",
+        type=lambda names: [name.strip() for name in names.split(",")],
+        metavar="A,A,B",
+        help="the recording that each real clip was cut from, in the order of the clips' names",
+    )
     for name in SETS:
         add(f"--{name}-range", metavar="LOW..HIGH", help="black and white in its arrays, as =-1..1")
     add("--out", type=Path, metavar="FILE.json", help="write the scores, curves and protocol")
@@ -102,6 +108,7 @@ def _score(options: argparse.Namespace) -> dict[str, Any]:
         features_path=options.features,
         pairing=options.pairing,
         any_rate=options.any_rate,
+        recordings=options.recordings,
     )
     print(summary(scores))
     if options.out:

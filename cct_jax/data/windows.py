@@ -75,6 +75,12 @@ def held_out_clips(
     return dataset.held_out.read(starts[list(indices)], frames, config.frame_skip)
 
 
+def recordings_of(dataset: Dataset, config: DataConfig, among: int, frames: int) -> list[str]:
+    """The recording that each of a set of `among` evaluation clips is cut from."""
+    starts = dataset.held_out_starts(among, frames, config.frame_skip)
+    return [place.recording for place in dataset.held_out_places(starts, frames, config.frame_skip)]
+
+
 def count_held_out(dataset: Dataset, config: DataConfig, frames: int) -> int:
     require_range("the length of a held-out clip", frames, 1)
     return dataset.count_held_out(frames, config.frame_skip)

@@ -6,26 +6,31 @@ import numpy as np
 from jaxtyping import Float
 
 from cct_jax.metrics.clips import Clip, ClipSet
-from cct_jax.metrics.statistics import margin
+from cct_jax.metrics.recordings import Recordings
 
 
-def appearance(sets: dict[str, ClipSet], context: int) -> dict[str, Any]:
+def appearance(sets: dict[str, ClipSet], context: int, origin: Recordings) -> dict[str, Any]:
     """Motion, colour shift and contrast of each set, on pixels in 0..1."""
     traces = {name: [_trace(clip, context) for clip in clips] for name, clips in sets.items()}
     frames = sets["real"].shape[0] - context
     return {
-        key: curve({name: np.stack([t[key] for t in traces[name]]) for name in sets}, frames)
+        key: curve(
+            {name: np.stack([t[key] for t in traces[name]]) for name in sets}, frames, origin
+        )
         for key in traces["real"][0]
     }
 
 
-def curve(sources: dict[str, Float[np.ndarray, "clips time"]], frames: int) -> dict[str, Any]:
+def curve(
+    sources: dict[str, Float[np.ndarray, "clips time"]], frames: int, origin: Recordings
+) -> dict[str, Any]:
     """Each source's mean over clips with its 95% band, for frames that end at number `frames`."""
     result: dict[str, Any] = {}
     for source, values in sources.items():
         clips, length = values.shape
         mean = values.mean(0, dtype=np.float64)
-        half = margin(values.std(0, ddof=1, dtype=np.float64) / np.sqrt(clips), clips)
+        paired = clips == len(origin.numbers)
+        half = (origin if paired else Recordings.one_each(clips)).margin(values)
         band = {"value": mean, "low": mean - half, "high": mean + half}
         result["frames"] = list(range(frames - length + 1, frames + 1))
         result[source] = {key: line.round(6).tolist() for key, line in band.items()}

@@ -11,10 +11,11 @@ from jaxtyping import ArrayLike, Float, Int
 
 from cct_jax._support.errors import require, require_choice
 from cct_jax._support.files import atomic_path
+from cct_jax.metrics.recordings import Recordings
 from cct_jax.metrics.statistics import BETWEEN_SETS, STATISTICS, bootstrap_indices
 from cct_jax.metrics.table import METRICS, Metric
 
-FORMAT = 2  # Format 1 has no `paired`: its clips always are.
+FORMAT = 3  # Format 1 has no `paired`: its clips always are. Formats 1 and 2 have no `recordings`.
 
 
 class Span(NamedTuple):
@@ -52,7 +53,7 @@ class Features:
         indices = a.draws(2000)
         difference = a.statistic("fvd") - b.statistic("fvd")
         replicates = a.replicates("fvd", "whole", indices) - b.replicates("fvd", "whole", indices)
-        low, high = statistics.interval(difference, replicates, a.clips)
+        low, high = statistics.interval(difference, replicates, a.origin.independent)
 
     Without pairs, a measurement has a row for each generated clip and then one for each real clip,
     and indices count through both.
@@ -65,6 +66,11 @@ class Features:
     metrics: dict[str, Measurements] = field(default_factory=dict)
     paired: bool = True
     outside: dict[str, Metric] = field(default_factory=dict)  # so that none needs importing
+    recordings: tuple[int, ...] = ()  # of each clip, if known
+
+    @property
+    def origin(self) -> Recordings:
+        return Recordings(self.recordings) if self.recordings else Recordings.one_each(self.clips)
 
     def metric(self, name: str) -> Metric:
         return self.outside.get(name) or METRICS[name]
@@ -75,8 +81,11 @@ class Features:
         return next((len(values) for each in measured for values in each), self.clips)
 
     def draws(self, resamples: int, source: str = "generated") -> Int[np.ndarray, "draws drawn"]:
-        """Indices of bootstrap resamples. Sets without pairs are drawn apart, each at its size."""
-        generated = bootstrap_indices(self.clips, resamples)
+        """Indices of bootstrap resamples. Sets without pairs are drawn apart, each at its size.
+
+        A recording's clips are drawn together, so a row may end in filling: the index `clips`.
+        """
+        generated = self.origin.draws(resamples)
         if self.paired:
             return generated
         real = bootstrap_indices(self.rows(source) - self.clips, resamples, seed=1)
@@ -100,12 +109,13 @@ class Features:
             return last - first
         values = self._measured(metric, span, source).astype(np.float64)
         indices = np.arange(len(values)) if indices is None else np.asarray(indices)
+        end = len(values) + bool(self.origin.key)  # with the filling of `draws`
         require(
-            indices.shape[-1] > 1 and indices.min() >= 0 and indices.max() < len(values),
+            indices.shape[-1] > 1 and indices.min() >= 0 and indices.max() < end,
             f"a resample needs two or more clip indices from 0 to {len(values) - 1}",
         )
         rows = indices.reshape(-1, indices.shape[-1])
-        counts = np.stack([np.bincount(row, minlength=len(values)) for row in rows])
+        counts = np.stack([np.bincount(row, minlength=end)[: len(values)] for row in rows])
         if self.paired:
             scores = STATISTICS[self.metric(metric).statistic](values, counts)
         else:
@@ -117,6 +127,17 @@ class Features:
             )
             scores = BETWEEN_SETS[self.metric(metric).statistic](x, y, x_counts, y_counts)
         return scores.reshape(indices.shape[:-1])[()]
+
+    def with_resamples(
+        self,
+        metric: str,
+        span: SpanName,
+        indices: Int[np.ndarray, "resamples drawn"],
+        source: str = "generated",
+    ) -> Float[np.ndarray, " resamples+1"]:
+        """The plain score, and then that of each resample."""
+        plain = self.statistic(metric, span, source=source)
+        return np.append(plain, self.statistic(metric, span, indices, source))
 
     def replicates(
         self,
@@ -130,8 +151,8 @@ class Features:
         Repeated clips inflate FVD and JEDi, each run by its own amount, so the inflation does not
         cancel in a difference between runs or segments. The shift removes it.
         """
-        scores = self.statistic(metric, span, indices, source)
-        return scores - scores.mean() + self.statistic(metric, span, source=source)
+        scores = self.with_resamples(metric, span, indices, source)
+        return scores[1:] - scores[1:].mean() + scores[0]
 
     def save(self, path: Path) -> None:
         arrays = {
@@ -165,6 +186,7 @@ def load_features(path: Path | str) -> Features:
         header = ("clips", "frames", "segment", "real_digest")
         features = Features(*(stored[name].item() for name in header))
         features.paired = bool(stored.get("paired", True))
+        features.recordings = tuple(map(int, stored.get("recordings", ())))
         for name, (*fields, bounds) in json.loads(str(stored.get("outside", "{}"))).items():
             features.outside[name] = replace(Metric(*fields), bounds=tuple(bounds))
         for key in (key for key in stored if "/" in key):

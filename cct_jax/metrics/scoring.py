@@ -1,12 +1,13 @@
 """Scores rollouts against their true clips: whole, at each horizon, and segment by segment."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cct_jax._support.errors import CctError, InputError
+from cct_jax._support.errors import CctError, InputError, require
 from cct_jax.metrics import curves, statistics, weights
 from cct_jax.metrics.clips import ClipSet
 from cct_jax.metrics.comparison import compare
@@ -15,6 +16,7 @@ from cct_jax.metrics.extractors import Extractor, extractor_for
 from cct_jax.metrics.features import Features, Span, segments
 from cct_jax.metrics.measure import KINDS, Job
 from cct_jax.metrics.outside import check_metric, metric_of
+from cct_jax.metrics.recordings import Recordings
 from cct_jax.metrics.table import METRICS
 
 FORMAT = 1
@@ -33,6 +35,7 @@ def score(
     generated_range: tuple[float, float] | str | None = None,
     real_range: tuple[float, float] | str | None = None,
     reference_range: tuple[float, float] | str | None = None,
+    recordings: Sequence[Hashable] | None = None,
 ) -> dict[str, Any]:
     """Scores generated clips against real ones. The keywords are the flags of `cct-score`.
 
@@ -45,7 +48,8 @@ def score(
     Two folders pair up by name, and other sets by position. `pairing` may also be "order" or
     "none". Sets of unequal size have no pairs, and get only the distances between sets.
     `any_rate` allows files with unequal frame rates. A range gives the values of black and white
-    in a set of floats, such as (-0.5, 0.5).
+    in a set of floats, such as (-0.5, 0.5). `recordings` names the recording that each real clip
+    was cut from, so that intervals do not take clips of one recording for independent.
 
     The result is ready for JSON. With E for {"value": x, "interval": [low, high]}:
 
@@ -55,7 +59,7 @@ def score(
                   like a floor, in place of one.
         curves:   {name: {"frames": [1, 2, ...], source: {"value": [], "low": [], "high": []}}}
                   for motion, colour_shift, contrast, and the metrics that are means over frames
-        protocol: clips, frames, context, resolution, float ranges and the settings
+        protocol: clips, recordings, frames, context, resolution, float ranges and the settings
 
     A metric, floor or drift that could not be computed is {"value": None, "reason": "..."}.
     Another try may help a metric that also has "needs_weights" or "failed" set.
@@ -73,6 +77,13 @@ def score(
     length, height, width, _ = sets.real.shape
     frames, paired = length - sets.context, not sets.no_pairs
     features = Features(len(sets.generated), frames, config.segment, sets.real.digest, {}, paired)
+    if recordings is not None:
+        require(paired, f"recordings can be given only for clips in pairs, and {sets.no_pairs}")
+        require(
+            len(recordings) == features.clips,
+            f"recordings has {len(recordings)} names; give one for each of {features.clips} clips",
+        )
+        features.recordings = Recordings.named(recordings).numbers
     features.outside = {name: metric for name, metric in metrics.items() if name not in METRICS}
     for name in features.outside:
         check_metric(name, resolution=min(height, width), frames=min(frames, config.segment))
@@ -80,7 +91,8 @@ def score(
     possible = tuple(name for name in config.metrics if paired or not metrics[name].needs_pairs)
     for name in scores.keys() - possible:
         scores[name] = _absent(f"each clip needs its true clip, and {sets.no_pairs}")
-    lines = curves.appearance({"generated": sets.generated, "real": sets.real}, sets.context)
+    both = {"generated": sets.generated, "real": sets.real}
+    lines = curves.appearance(both, sets.context, features.origin)
     for extractor, names in _by_extractor(replace(config, metrics=possible)).items():
         fits = False
         try:
@@ -98,12 +110,13 @@ def score(
                 continue
             scores[name] = _report(features, name, job)
             if per_frame and metrics[name].statistic == "mean":
-                lines[name] = curves.curve(per_frame, features.frames)
+                lines[name] = curves.curve(per_frame, features.frames, features.origin)
     if features_path is not None:
         features.save(Path(features_path))
     about = {
         "format": FORMAT,
         "clips": features.clips,
+        "recordings": features.origin.count,
         "frames": features.frames,
         "context": int(sets.context),
         "resolution": [height, width],
@@ -160,18 +173,18 @@ def _report(features: Features, name: str, job: Job) -> dict[str, Any]:
 
 
 def _estimates(features: Features, name: str, source: str, config: EvalConfig) -> dict[str, Any]:
-    # The first row is the plain sample. Every span uses the same draws, so drift is paired.
-    rows = features.rows(source)
-    indices = np.vstack([np.arange(rows), features.draws(config.resamples, source)])
-    smaller_set = features.clips if features.paired else min(features.clips, rows - features.clips)
+    # Every span uses the same draws, so drift is paired.
+    indices, others = (
+        features.draws(config.resamples, source),
+        features.rows(source) - features.clips,
+    )
+    worth = features.origin.independent if features.paired else min(features.clips, others)
     spans = features.metrics[name][source]
-    scores: dict[Span, Any] = {
-        span: features.statistic(name, span, indices, source) for span in spans
-    }
+    scores = {span: features.with_resamples(name, span, indices, source) for span in spans}
 
     def estimate(values: np.ndarray, is_drift: bool = False) -> dict[str, Any]:
         around = statistics.interval if is_drift or features.paired else statistics.skewed_interval
-        ends = around(values[0], values[1:], smaller_set)
+        ends = around(values[0], values[1:], worth)
         bounds = (-np.inf, np.inf) if is_drift else features.metric(name).bounds
         value, *interval = np.clip([values[0], *ends], *bounds).tolist()
         return {"value": value, "interval": interval}

@@ -95,7 +95,7 @@ def bootstrap_indices(clips: int, resamples: int, seed: int = 0) -> Int[np.ndarr
     return np.random.default_rng(seed).integers(clips, size=(resamples, clips))
 
 
-def interval(value: float, replicates: Values, clips: int) -> tuple[float, float]:
+def interval(value: float, replicates: Values, clips: float) -> tuple[float, float]:
     """A 95% interval around `value`, as wide as the spread of its bootstrap replicates.
 
     Only their spread is used. A resample repeats clips, which raises a distance between sets so
@@ -105,7 +105,7 @@ def interval(value: float, replicates: Values, clips: int) -> tuple[float, float
     return float(value - margin(error, clips)), float(value + margin(error, clips))
 
 
-def skewed_interval(value: float, replicates: Values, clips: int) -> tuple[float, float]:
+def skewed_interval(value: float, replicates: Values, clips: float) -> tuple[float, float]:
     """`interval` for a distance that rests on one small set, with its upper end on a log scale.
 
     A set that happens to score low also shows little spread, so the interval must reach further up
@@ -116,5 +116,5 @@ def skewed_interval(value: float, replicates: Values, clips: int) -> tuple[float
     return low, float(value + reach * exprel(reach / value if reach < value else 1))
 
 
-def margin(standard_error: np.ndarray | float, clips: int) -> np.ndarray:
+def margin(standard_error: np.ndarray | float, clips: float) -> np.ndarray:
     return stdtrit(clips - 1, (1 + CONFIDENCE) / 2) * standard_error

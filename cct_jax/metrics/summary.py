@@ -5,6 +5,7 @@ from typing import Any
 
 from cct_jax._support.text_table import plain_table
 from cct_jax._support.wording import counted
+from cct_jax.metrics.recordings import ONE_RECORDING
 from cct_jax.metrics.table import metrics_among
 
 
@@ -30,10 +31,13 @@ def summary(scores: dict[str, Any]) -> str:
                 rows.append((f"  {source}", _cells(block, decimals, protocol["frames"])))
     height, width = protocol["resolution"]
     against = "" if protocol.get("paired", True) else f" against {protocol['real_clips']} real ones"
+    recordings = protocol.get("recordings", protocol["clips"])
+    shared = recordings < protocol["clips"]
+    over = f"their {recordings} recordings" if shared and recordings > 1 else "clips"
     title = (
         f"{protocol['clips']} clips of {width}x{height}{against}; "
         f"{counted(protocol['frames'], 'frame')} scored after "
-        f"{protocol['context']} of context; {protocol['confidence']:.0%} intervals over clips"
+        f"{protocol['context']} of context; {protocol['confidence']:.0%} intervals over {over}"
     )
     footer = [f"{', '.join(names)} {note}" for note, names in notes.items()]
     if control := scores.get("control"):
@@ -51,6 +55,8 @@ def _reading_notes(protocol: dict[str, Any]) -> list[str]:
     ranges, passed_over = (protocol.get(key, {}).items() for key in ("ranges", "passed_over"))
     notes = [f"{name} was read in the range {low:g}..{high:g}" for name, (low, high) in ranges]
     notes += [f"{name} holds {counted(n, 'file')} besides its clips" for name, n in passed_over]
+    if protocol.get("recordings") == 1:
+        notes.append(ONE_RECORDING)
     if (rest := protocol.get("floor_real_clips")) != protocol.get("real_clips"):
         notes.append(f"the floor is {protocol['clips']} of the real clips against the other {rest}")
     return notes

@@ -14,7 +14,7 @@ from cct_jax.data.datasets import Dataset
 from cct_jax.diffusion.config import MAX_SEED
 from cct_jax.inference.run import Run
 from cct_jax.metrics.extractors.pixels import finite_psnr
-from cct_jax.probes.context import mean_with_interval
+from cct_jax.metrics.recordings import Recordings
 from cct_jax.report.control import PICTURES, RECORD
 from cct_jax.specs import KEY, Actions, ActionSpace, Pixels, Stored
 from cct_jax.workdir import records
@@ -27,11 +27,14 @@ MAX_SHOWN = 12
 def write_control(run: Run, rollout: Path, dataset: Dataset) -> Record:
     """The score and its picture are kept in the folder of the rollout that has their settings."""
     path, config = rollout / RECORD, run.config
-    if not records.damaged_files(path, "control"):
-        return records.read(path, "control")["score"]
-
     data, clips = config.data, config.rollout.num_clips
     frames = min(FRAMES, config.rollout.horizon)
+    origin = Recordings.named(windows.recordings_of(dataset, data, clips, data.context + frames))
+    if not records.damaged_files(path, "control"):
+        saved = records.read(path, "control")["score"]
+        if saved.get("recordings", clips) == origin.count:
+            return saved
+
     batch = min(clips, config.rollout.batch_size * jax.local_device_count())
     psnr, show = np.empty((2, clips)), run.model.codec.show
     for first in range(0, clips, batch):
@@ -49,10 +52,11 @@ def write_control(run: Run, rollout: Path, dataset: Dataset) -> Record:
             found[first : first + batch] = _psnr(show(made), truth)[: clips - first]
         if first == 0:
             labels = _draw(run, rollout / PICTURES, context, before)
-    score = mean_with_interval(psnr[0] - psnr[1]) | {
-        "true": mean_with_interval(psnr[0]),
-        "other": mean_with_interval(psnr[1]),
+    score = origin.mean(psnr[0] - psnr[1]) | {
+        "true": origin.mean(psnr[0]),
+        "other": origin.mean(psnr[1]),
         "clips": clips,
+        "recordings": origin.count,
         "frames": frames,
     }
     records.write(path, {"score": score, "labels": labels}, [rollout / PICTURES])

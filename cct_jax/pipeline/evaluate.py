@@ -10,11 +10,13 @@ from cct_jax._support import files, settings
 from cct_jax._support.errors import CctError
 from cct_jax.assembly import build_codec
 from cct_jax.config import RunConfig
+from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
 from cct_jax.metrics import scoring, weights
 from cct_jax.metrics.config import EvalConfig
 from cct_jax.metrics.extractors import extractor_for
-from cct_jax.pipeline.rollout import RECORD, has_floor, held_out_clips
+from cct_jax.metrics.recordings import Recordings
+from cct_jax.pipeline.rollout import RECORD, has_floor, held_out_clips, recordings_of
 from cct_jax.specs import FrameSpec
 from cct_jax.workdir import keys, records
 from cct_jax.workdir.formats import Record
@@ -50,7 +52,8 @@ def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
     """Returns the scores' file. The per-clip features lie beside it, as `.npz`."""
     made = records.read(rollout / RECORD, "rollout")
     clips = {name: checksum for name, checksum in made["files"].items() if name.endswith(".npy")}
-    key = keys.settings_in(config, "eval.") | {"clips": files.digest(clips)}
+    origin = recordings_of(config, dataset)
+    key = keys.settings_in(config, "eval.") | {"clips": files.digest(clips)} | origin.key
     # Weights that are out of reach today are no reason to lose a score, so they are not in `key`.
     available = metric_weights(config.eval, config.rollout.horizon, config.data.frames)
     found = keys.find(key, rollout.glob("scores/[!.]*.json"), "scores")
@@ -68,16 +71,34 @@ def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
         config=config.eval,
         reference=_FloorClips(config, dataset) if has_floor(config, dataset) else None,
         features_path=features,
+        recordings=origin.numbers,
     )
+    if not has_floor(config, dataset):
+        _explain_absent_floor(scores, config, dataset)
     if config.model.codec != "pixels" and config.data.name != "latents":
-        _add_autoencoder_floor(scores, config, rollout)
+        _add_autoencoder_floor(scores, config, rollout, origin)
     chosen = settings.flatten({"eval": settings.as_dict(config.eval)})
     about = {"rollout": records.without_bookkeeping(made), "config": chosen, "key": key}
     records.write(path, scores | about, [features])
     return path
 
 
-def _add_autoencoder_floor(scores: Record, config: RunConfig, rollout: Path) -> None:
+def _explain_absent_floor(scores: Record, config: RunConfig, dataset: Dataset) -> None:
+    clips, frames = config.rollout.num_clips, config.data.context + config.rollout.horizon
+    room = windows.count_held_out(dataset, config.data, frames)
+    fewer = f"lower rollout.num_clips to {room // 2:,}, or " if room >= 4 else ""
+    reason = (
+        f"with the {clips:,} that are scored it needs {2 * clips:,} held-out clips, and there is "
+        f"room for {room:,}; {fewer}hold out more footage"
+    )
+    for name in config.eval.metrics:
+        if "floor" in scores[name]:
+            scores[name]["floor"]["reason"] = reason
+
+
+def _add_autoencoder_floor(
+    scores: Record, config: RunConfig, rollout: Path, origin: Recordings
+) -> None:
     """What a model would score if it gave the latents of the true clips themselves."""
     codec, context = build_codec(config), config.data.context
     with tempfile.TemporaryDirectory(dir=rollout, prefix=".partial-") as folder:
@@ -85,7 +106,9 @@ def _add_autoencoder_floor(scores: Record, config: RunConfig, rollout: Path) -> 
             clip = np.load(path)
             clip[context:] = codec.show(codec.store(clip[None, context:]))[0]
             np.save(Path(folder, path.name), clip)
-        found = scoring.score(folder, rollout / "real", context=context, config=config.eval)
+        found = scoring.score(
+            folder, rollout / "real", context=context, config=config.eval, recordings=origin.numbers
+        )
     for name in config.eval.metrics:
         if scores[name]["value"] is not None and found[name]["value"] is not None:
             scores[name]["autoencoder"] = {field: found[name][field] for field in _ESTIMATES}

@@ -16,6 +16,7 @@ from cct_jax.data import windows
 from cct_jax.data.datasets import Dataset
 from cct_jax.diffusion.config import MAX_SEED
 from cct_jax.inference.run import Run
+from cct_jax.metrics.recordings import Recordings
 from cct_jax.probes import context
 from cct_jax.probes.influence import influence_matrix, level_influence_matrix
 from cct_jax.probes.layers import leaking_layers
@@ -43,7 +44,7 @@ def write_probe(
     }
     key = keys.settings_in(config, *DEPENDS_ON, but=("model.kernels",)) | weights
     key |= {"draws": _draws(config)}
-    key |= unseen.contents if unseen else {}
+    key |= unseen.contents | _context_clips(config, unseen.dataset).key if unseen else {}
     name = f"{f'step{run.step}' if run else 'random'}-{files.digest(key)}"
     found = keys.find(key, workdir.probes.glob(f"*/{RECORD}"), "probe")
     path = next(iter(found), workdir.probes / name / RECORD)
@@ -131,11 +132,17 @@ def _mass(found: dict[str, Any], name: str) -> str:
     return f"{found[name]:.3g}" + (f" [{low:.3g}, {high:.3g}]" if high else "")
 
 
+def _context_clips(config: RunConfig, dataset: Dataset) -> Recordings:
+    data = config.data
+    count = min(config.rollout.num_clips, windows.count_held_out(dataset, data, data.window))
+    return Recordings.named(windows.recordings_of(dataset, data, count, data.window))
+
+
 def _context_test(
     model: Model, params: Params, config: RunConfig, dataset: Dataset
 ) -> dict[str, Any] | None:
-    data = config.data
-    count = min(config.rollout.num_clips, windows.count_held_out(dataset, data, data.window))
+    data, origin = config.data, _context_clips(config, dataset)
+    count = len(origin.numbers)
     if count < 2 or data.window < 2:
         return None
     level = round(config.probe.target_level * (model.process.levels - 1))
@@ -151,4 +158,6 @@ def _context_test(
                 model, params, level, clips.video, others.video, clips.actions, own
             )
         )
-    return context.summarise(np.concatenate(losses, axis=-1)[..., :count], data.window, level)
+    return context.summarise(
+        np.concatenate(losses, axis=-1)[..., :count], data.window, level, origin
+    )

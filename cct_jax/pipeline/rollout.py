@@ -19,6 +19,7 @@ from cct_jax.data.datasets import Dataset
 from cct_jax.inference import run_inputs
 from cct_jax.inference.run import Run
 from cct_jax.inference.sampling import Sampler
+from cct_jax.metrics.recordings import Recordings
 from cct_jax.report.draw.animation import CLIPS_SHOWN, write_preview
 from cct_jax.specs import Actions, AnyArray, Stored
 from cct_jax.workdir import NETWORK_KEYS, Workdir, keys, records
@@ -48,9 +49,20 @@ def has_floor(config: RunConfig, dataset: Dataset) -> bool:
 
 def held_out_clips(config: RunConfig, dataset: Dataset, indices: range) -> windows.Batch:
     """The clips that are rolled out and, after them, those of the floor. None overlaps another."""
-    frames = config.data.context + config.rollout.horizon
-    among = config.rollout.num_clips * (2 if has_floor(config, dataset) else 1)
+    among, frames = _set_of_clips(config, dataset)
     return windows.held_out_clips(dataset, config.data, indices, frames, among)
+
+
+def recordings_of(config: RunConfig, dataset: Dataset) -> Recordings:
+    """Those of the clips that are rolled out."""
+    names = windows.recordings_of(dataset, config.data, *_set_of_clips(config, dataset))
+    return Recordings.named(names[: config.rollout.num_clips])
+
+
+def _set_of_clips(config: RunConfig, dataset: Dataset) -> tuple[int, int]:
+    """How many there are with the floor's, and their frames."""
+    among = config.rollout.num_clips * (2 if has_floor(config, dataset) else 1)
+    return among, config.data.context + config.rollout.horizon
 
 
 def write_rollouts(run: Run, workdir: Workdir, unseen: Unseen | None) -> Path:

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from cct_jax.core.model import Model
 from cct_jax.diffusion.process import CLEAN
-from cct_jax.metrics import statistics
+from cct_jax.metrics.recordings import Recordings
 from cct_jax.specs import Actions, Conditioning, Params, Stored, Video
 
 CONDITIONS = ("true", "shuffled", "other_clip")
@@ -57,23 +57,18 @@ def context_losses(
     return np.array(losses, float).swapaxes(0, 1)
 
 
-def summarise(losses: Losses, window: int, level: int) -> dict[str, Any]:
+def summarise(losses: Losses, window: int, level: int, origin: Recordings) -> dict[str, Any]:
     """Means over clips with 95% t intervals. Gaps to the true context are paired on clips."""
     by_condition = dict(zip(CONDITIONS, losses, strict=True))
     gaps = {name: by_condition[name] - by_condition["true"] for name in CONDITIONS[1:]}
     return {
         "clips": losses.shape[-1],
+        "recordings": origin.count,
         "level": level,
         "context_frames": context_lengths(window),
-        "loss": {name: list(map(mean_with_interval, rows)) for name, rows in by_condition.items()},
-        "gap_to_true": {name: list(map(mean_with_interval, rows)) for name, rows in gaps.items()},
+        "loss": {name: list(map(origin.mean, rows)) for name, rows in by_condition.items()},
+        "gap_to_true": {name: list(map(origin.mean, rows)) for name, rows in gaps.items()},
     }
-
-
-def mean_with_interval(values: Float[np.ndarray, " clips"]) -> dict[str, Any]:
-    mean, clips = values.mean(), len(values)
-    margin = statistics.margin(values.std(ddof=1) / clips**0.5, clips)
-    return {"value": float(mean), "interval": [float(mean - margin), float(mean + margin)]}
 
 
 def _reordered(rng: np.random.Generator, length: int) -> Int[np.ndarray, " length"]:

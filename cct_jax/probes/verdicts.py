@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from cct_jax._support.errors import require
-from cct_jax.probes.context import mean_with_interval
+from cct_jax.metrics.recordings import Recordings
 from cct_jax.probes.influence import Matrix
 
 
@@ -33,7 +33,10 @@ def over_draws(matrices: Sequence[Matrix]) -> dict[str, Any]:
     if found["ratio"] is not None:  # To first order, a ratio of means varies as this does.
         surplus = masses["acausal_mass"] - found["ratio"] * masses["causal_mass"]
         masses["ratio"] = found["ratio"] + surplus / found["causal_mass"]
-    intervals = {name: mean_with_interval(values)["interval"] for name, values in masses.items()}
+    intervals = {
+        name: Recordings.one_each(len(values)).mean(values)["interval"]
+        for name, values in masses.items()
+    }
     return found | {
         "intervals": {name: [max(low, 0.0), high] for name, (low, high) in intervals.items()}
     }

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cct_jax._support.wording import counted
+from cct_jax._support.wording import clips_from, counted
 from cct_jax.report import notices
 from cct_jax.report.draw.figures import filmstrip_figure
 from cct_jax.report.draw.page import Page
@@ -32,7 +32,8 @@ def add_control(page: Page, workdir: Workdir, scores: Record) -> None:
         return
     page.section("Control")
     frames = counted(score["frames"], "frame")
-    caption = f"{MEANING} {frames}; 95% intervals over {score['clips']:,} clips."
+    clips = clips_from(score["clips"], score.get("recordings"))
+    caption = f"{MEANING} {frames}; 95% intervals over {clips}."
     page.table("control", "Control score", caption, Table(COLUMNS, [entries(score)]))
 
     path = workdir.rollouts / scores["rollout"]["name"] / RECORD

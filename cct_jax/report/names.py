@@ -1,9 +1,11 @@
 """What reports call schemes, backbones, datasets and metrics."""
 
 import re
+from pathlib import PurePath
 
 from cct_jax._support import part_names
 from cct_jax.config import SCHEMES, RunConfig
+from cct_jax.data.config import DataConfig
 from cct_jax.models.config import ModelConfig
 
 NO_EFFECT = "no detectable difference"
@@ -33,6 +35,10 @@ DISPLAY_NAMES = SCHEME_NAMES | {
 
 def display(name: str) -> str:
     return DISPLAY_NAMES.get(name) or re.sub("@[0-9a-f]{12}$", "", name)
+
+
+def dataset_name(data: DataConfig) -> str:
+    return (PurePath(data.path).name if data.name == "folder" else "") or display(data.name)
 
 
 def heading(metric: str, better: str) -> str:

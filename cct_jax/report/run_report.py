@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cct_jax._support import settings
-from cct_jax._support.wording import counted
+from cct_jax._support.wording import clips_from, counted
 from cct_jax.config import RunConfig, as_flat
 from cct_jax.models.config import ModelConfig
 from cct_jax.report import leak, losses
@@ -13,7 +13,7 @@ from cct_jax.report.draw.figures import Panel, line_figure
 from cct_jax.report.draw.page import Page
 from cct_jax.report.draw.tables import Entry, Table, digits_for
 from cct_jax.report.draw.written import Report
-from cct_jax.report.names import NO_EFFECT, architecture, display, scheme_of
+from cct_jax.report.names import NO_EFFECT, architecture, dataset_name, display, scheme_of
 from cct_jax.report.notices import about_the_clips
 from cct_jax.report.run_scores import add_comparisons, add_scores, band, number
 from cct_jax.report.stored import StoredResults
@@ -60,7 +60,7 @@ def write_run_report(workdir: Path) -> Report:
 
 
 def _subtitle(config: RunConfig, step: int | None) -> str:
-    model, data = architecture(config.model), display(config.data.name)
+    model, data = architecture(config.model), dataset_name(config.data)
     if step == 0:
         return f"{model}; imported weights; {data}"
     progress = "no checkpoint yet" if step is None else f"trained to step {step:,}"
@@ -116,7 +116,8 @@ def _add_probe(page: Page, probe: Record) -> None:
 
     caption = (
         f"The loss on one frame at noise level {test['level']}, with its noise fixed, as its "
-        f"context changes. 95% intervals over {test['clips']:,} clips; the gaps are paired."
+        f"context changes. 95% intervals over {clips_from(test['clips'], test.get('recordings'))}; "
+        "the gaps are paired."
     )
     figure = line_figure([panel("loss", "loss"), panel("gap_to_true", "gap to true context")])
     page.figure("context_test", "Context test", caption, figure)

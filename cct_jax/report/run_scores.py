@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from cct_jax._support.part_names import is_outside
+from cct_jax._support.wording import clips_from
 from cct_jax.config import RunConfig
 from cct_jax.metrics.features import Span
+from cct_jax.metrics.recordings import ONE_RECORDING
 from cct_jax.metrics.table import METRICS, metrics_among
 from cct_jax.report.draw.figures import Panel, Series, line_figure
 from cct_jax.report.draw.page import Page
@@ -38,8 +40,11 @@ def add_scores(page: Page, config: RunConfig, scores: dict[str, Any]) -> None:
     about = scores["protocol"]
     entries = {name: scores[name] for name in scores if metrics_among([name])}
     scored = {name: entry for name, entry in entries.items() if entry["value"] is not None}
-    basis = f"95% intervals over {about['clips']:,} held-out clips, for this one seed."
+    clips = clips_from(about["clips"], about.get("recordings"))
+    basis = f"95% intervals over {clips}, all held out, for this one seed."
     page.section("Scores")
+    if about.get("recordings") == 1:
+        page.notice(ONE_RECORDING)
     for name in entries:
         if name not in scored:
             page.notice(f"{display(name)} was not scored: {entries[name]['reason']}")
@@ -106,6 +111,7 @@ def _comparison(records: Sequence[Record]) -> Table:
 def _described(record: Record) -> dict[str, Any]:
     made = record["rollout"]
     facts = {key: made[key] for key in ("step", "weights", "source", "windows")}
+    facts["recordings"] = record["protocol"].get("recordings", record["protocol"]["clips"])
     weights = {
         f"{name} {'source' if is_outside(name) else 'weights'}": checksum[:8]
         for name in metrics_among(record)

@@ -36,7 +36,9 @@ def describe_plan(tasks: Sequence[Task], study: StudyConfig) -> str:
             size, operations = _cost(task.cell.config, trained[task.run])
             seconds = SECONDS_PER_CELL + operations / (study.teraflops * 1e12)
             trained[task.run] = max(trained[task.run], task.cell.config.train.steps)
-        rows.append((task.label, task.run, status, _gigabytes(size), _duration(seconds)))
+        # The end of a run's name stands for its clips, which a dry run does not read.
+        run = task.run if task.inputs else f"{task.run.rpartition('-')[0]}-*"
+        rows.append((task.label, run, status, _gigabytes(size), _duration(seconds)))
         total_bytes, total_seconds = total_bytes + size, total_seconds + seconds
     return "\n".join(
         [

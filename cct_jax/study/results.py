@@ -1,12 +1,13 @@
 """The finished cells' per-clip features, and estimates of any weighted sum of arms."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from cct_jax.metrics.features import Features, Span, load_features, segments
-from cct_jax.metrics.statistics import bootstrap_indices
+from cct_jax.metrics.recordings import Recordings
 from cct_jax.metrics.table import Metric, metrics_among
 from cct_jax.report.names import heading
 from cct_jax.report.published import Where
@@ -31,6 +32,7 @@ class StudyScores:
             self.arms.setdefault((cell.setting, cell.scheme), {})[cell.config.seed] = cell
         self._resamples = max(task.cell.config.eval.resamples for task in tasks)
         self._scores: dict[tuple[Cell, str, Span], np.ndarray] = {}
+        self._draws = functools.cache(Recordings.draws)
 
     @property
     def settings(self) -> list[Setting]:
@@ -97,7 +99,7 @@ class StudyScores:
         ]
         seeds = sorted(set.intersection(*map(set, arms)))
         used = [self.features[arm[seed]] for arm in arms for seed in seeds]
-        if len({(f.real_digest, f.frames, f.segment) for f in used}) != 1:
+        if len({(f.real_digest, f.frames, f.segment, f.origin) for f in used}) != 1:
             return None
         if where != "drift":
             spans = {where or Span(1, used[0].frames): 1}
@@ -116,11 +118,10 @@ class StudyScores:
         return metric in self.features[cell].metrics
 
     def _resampled(self, cells: Sequence[Cell], metric: str, span: Span) -> Resampled:
-        clips = self.features[cells[0]].clips
         for cell in cells:
             if (cell, metric, span) not in self._scores:
-                draws = np.vstack([np.arange(clips), bootstrap_indices(clips, self._resamples)])
-                scored = self.features[cell].statistic(metric, span, draws)
-                self._scores[cell, metric, span] = np.asarray(scored)
+                features = self.features[cell]
+                draws = self._draws(features.origin, self._resamples)
+                self._scores[cell, metric, span] = features.with_resamples(metric, span, draws)
         scores = np.stack([self._scores[cell, metric, span] for cell in cells])
-        return Resampled(scores[:, 0], scores[:, 1:], clips)
+        return Resampled(scores[:, 0], scores[:, 1:], self.features[cells[0]].origin.independent)

@@ -133,6 +133,8 @@ def _is_current(task: Task, metric_weights: Callable) -> bool:
     config, output = task.cell.config, task.output()
     if output is None or task.status() != "done" or task.damaged_files():
         return False
+    if not task.record().get("by_recording"):  # Its intervals may take clips for independent.
+        return False
     if task.result == "probe":
         return True
     available = metric_weights(config.eval, config.rollout.horizon, config.data.frames)

@@ -24,7 +24,7 @@ class Resampled(NamedTuple):
 
     values: Float[np.ndarray, " seeds"]
     replicates: Float[np.ndarray, "seeds resamples"]
-    clips: int
+    clips: float  # how many independent ones they are worth
 
 
 class Estimate(NamedTuple):
@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
     seeds: int
     seed_spread: float = 0.0  # the standard deviation between seeds
     clip_error: float = 0.0  # the standard error that the clips give to all seeds alike
-    clips: int = 2
+    clips: float = 2
 
     @property
     def spans_zero(self) -> bool:
@@ -52,7 +52,7 @@ class Estimate(NamedTuple):
         return more[enough] if self.seeds > 1 and enough < len(more) else None
 
 
-def _errors_to_find(count: int) -> float:
+def _errors_to_find(count: float) -> float:
     """How many standard errors an effect needs for a t test on `count` values to have POWER."""
     return float(nctdtrinc(count - 1, 1 - POWER, margin(np.array(1.0), count)))
 

@@ -81,7 +81,7 @@ class Task:
         metrics = self.cell.config.eval.metrics if self.result == "scores" else ()
         lacking = {m: values[m]["reason"] for m in metrics if values[m]["value"] is None}
         name = output.relative_to(self.root).as_posix()
-        self._write({"output": name, "lacking": lacking})
+        self._write({"output": name, "lacking": lacking, "by_recording": True})
 
     def fail(self, error: str) -> None:
         self._write({"error": error})

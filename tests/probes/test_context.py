@@ -5,6 +5,7 @@ from scipy import stats
 
 from cct_jax.diffusion.config import DiffusionConfig
 from cct_jax.diffusion.process import Process
+from cct_jax.metrics.recordings import Recordings
 from cct_jax.probes import context
 from tests.helpers import formula_model
 
@@ -49,7 +50,9 @@ def test_losses_match_a_closed_form(masked):
 
 def test_gaps_are_paired_t_intervals():
     losses = np.random.default_rng(0).random((3, 3, 12))
-    gap = context.summarise(losses, 3, LEVEL)["gap_to_true"]["other_clip"][1]
+    gap = context.summarise(losses, 3, LEVEL, Recordings.one_each(losses.shape[-1]))["gap_to_true"][
+        "other_clip"
+    ][1]
     expected = stats.ttest_rel(losses[2, 1], losses[0, 1]).confidence_interval()
     assert gap["interval"] == pytest.approx(list(expected))
 

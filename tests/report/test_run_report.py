@@ -7,6 +7,7 @@ from cct_jax._support import settings
 from cct_jax.config import RunConfig
 from cct_jax.metrics import protocol
 from cct_jax.metrics.config import EvalConfig
+from cct_jax.metrics.recordings import Recordings
 from cct_jax.probes import context
 from cct_jax.probes.verdicts import leak_summary
 from cct_jax.report import losses
@@ -83,7 +84,9 @@ def test_every_stage_is_shown_with_the_numbers_that_it_saved(folder):
         "frames": found,
         "levels": found,
         "leaking_layers": {"down_0/norm": "GroupNorm"},
-        "context_test": context.summarise(noise + np.array([1, 1, 2])[:, None, None], 2, 700),
+        "context_test": context.summarise(
+            noise + np.array([1, 1, 2])[:, None, None], 2, 700, Recordings.one_each(noise.shape[-1])
+        ),
     }
     records.write(folder.probe_file, probe)
     folder.train_log.write_text(

@@ -3,11 +3,14 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
+from scipy import stats
 
 from cct_jax import pipeline, runtime
 from cct_jax._support import files, settings
 from cct_jax._support.errors import CctError
+from cct_jax.data import windows
 from cct_jax.report import run_report
 from cct_jax.study import grid, inputs, launchers, report, runner, worker
 from cct_jax.study.comparable import on_other_inputs
@@ -155,3 +158,38 @@ def test_an_old_run_started_from_what_its_source_had_saved_by_then(tmp_path, del
     files.write_text(run.tensorboard / f"events.out.tfevents.{began}.host", "")
     checksum = next(source.checkpoint_records())["checksums"]["params"]
     assert origin_of(run, run.load_config()) == (checksum if delay > 0 else lineage.UNKNOWN)
+
+
+@pytest.mark.slow
+def test_every_interval_is_over_the_recordings_that_the_clips_share(study, tmp_path, monkeypatch):
+    root, folder = tmp_path / "study", tmp_path / "clips"
+    sources = write_clips(folder, train=[0], test=[1, 2, 3])
+    data = FOLDER | {"data.path": folder, "rollout.num_clips": 9, "eval.resamples": 4000}
+    with monkeypatch.context() as earlier:  # as a release that knew no recordings left it
+        earlier.setattr(windows, "recordings_of", lambda *given: list(range(given[2])))
+        study(root, {}, data)
+    for task in study.tasks:
+        record = task.record()
+        records.write(task.record_file, {k: v for k, v in record.items() if k != "by_recording"})
+    study(root, {}, data)
+
+    scored, probed = (records.read(task.output(), task.result) for task in study.tasks)
+    real = [np.load(path) for path in sorted(root.glob("runs/*/rollouts/*/real/*.npy"))]
+    origins = np.array(
+        [
+            next(seed for seed, video in sources.items() if (video == clip[0]).all((1, 2, 3)).any())
+            for clip in real
+        ]
+    )
+    results = StudyScores(study.tasks)
+    (features,) = results.features.values()
+    each = features.metrics["psnr"]["generated"][1, features.frames]
+    assert np.bincount(origins).tolist() == [0, 3, 3, 3]
+    low, high = stats.ttest_1samp(
+        [each[origins == s].mean() for s in (1, 2, 3)], 0
+    ).confidence_interval()
+    found = results.mean(next(iter(results.arms)), "psnr", None)
+    for width in (np.ptp(scored["psnr"]["interval"]), found.high - found.low):
+        assert width == pytest.approx(high - low, rel=0.05)
+    assert probed["context_test"]["recordings"] == 3
+    assert (study(root, {}, data), study.launched)[1] == 0

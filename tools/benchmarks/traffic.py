@@ -18,7 +18,7 @@ from cct_jax.assembly import build_model, build_stepper
 from cct_jax.config import RunConfig
 from cct_jax.core.model import Model
 from cct_jax.inference import kernel_choice
-from cct_jax.models import trial
+from cct_jax.models import ops, trial
 from cct_jax.models.dispatch import Card, Nesting, Plan
 from cct_jax.training.state import fresh_items, from_items
 from cct_jax.training.step import AXIS, Shard
@@ -107,7 +107,8 @@ def _on_an_h100(model: Model, config: RunConfig) -> Model:
     if config.model.kernels == "off":
         return model
     nestings = model.calls(config.train.batch_size, config.data.window)
-    return with_all_that_fits(model, nestings, H100)
+    # XLA compiles cuDNN's attention only with a card, so its own is counted in that place.
+    return with_all_that_fits(model, [n for n in nestings if n[-1].kernel != ops.CUDNN], H100)
 
 
 def _pass(config: RunConfig, what: str) -> tuple[Any, tuple]:

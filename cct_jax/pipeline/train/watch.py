@@ -155,7 +155,10 @@ class Watcher:
         run = restore_run(settings.replace(config, {"rollout.checkpoint": step}), self._workdir)
         real, context = run.model.codec.show(self._clips.video), config.data.context
         generated = np.concatenate([real[:, :context], self._roll_out(run)], axis=1)
-        scores = scoring.score(generated, real, context=context, config=config.eval)
+        names = [place.recording for place in self._key["clips"]]
+        scores = scoring.score(
+            generated, real, context=context, config=config.eval, recordings=names
+        )
         rows = [list(np.asarray(clips[:CLIPS_SHOWN])) for clips in (real, generated)]
         save_video(gif, side_by_side(rows, context, ["truth", "model"]))
         return scores | {"weights": run.weights, "checksum": run.checksum}

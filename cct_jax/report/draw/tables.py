@@ -28,7 +28,7 @@ class Number:
 
     def show(self, value: float) -> str:
         style = f".{self.digits}f" if self.digits >= 0 else ".2e"
-        return format(value, ("+" if self.signed else "") + style) if value else "0"
+        return format(value, ("+z" if self.signed else "z") + style) if value else "0"
 
     @property
     def text(self) -> str:

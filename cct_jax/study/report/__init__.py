@@ -6,12 +6,13 @@ from pathlib import Path
 from cct_jax._support import files, part_names, settings
 from cct_jax._support.wording import counted
 from cct_jax.config import as_flat
+from cct_jax.metrics.recordings import ONE_RECORDING
 from cct_jax.report import control, leak, losses, notices
 from cct_jax.report.draw.figures import Panel
 from cct_jax.report.draw.page import Page
 from cct_jax.report.draw.tables import Entry, Table
 from cct_jax.report.draw.written import Report
-from cct_jax.report.names import architecture, display
+from cct_jax.report.names import architecture, dataset_name, display
 from cct_jax.report.published import CAVEAT
 from cct_jax.report.run_scores import FLOOR
 from cct_jax.study import effects, inputs
@@ -26,7 +27,14 @@ from cct_jax.workdir.log import read_log
 
 MEANS = "Means over seeds; 95% intervals cover seeds and clips (with one seed, clips alone)."
 BOLD = "Bold marks the best mean of a setting, which need not be a detectable difference."
-DETECTED = "An effect is bold where its 95% interval leaves out zero."
+DETECTED = (
+    "An effect is bold where its 95% interval leaves out zero. It is paired on seeds and clips, so "
+    "it can show where the scores' own intervals overlap."
+)
+FACTORIAL = (
+    "Each change is averaged over the other's two states, and the interaction is the clean "
+    "prefix's effect with the masked loss minus that without."
+)
 FIRST_EFFECT_COLUMN = 3
 SHARE_A_RUN = ("rollout.", "eval.", "train.steps")
 
@@ -39,7 +47,7 @@ def write_report(study: StudyConfig, tasks: Sequence[Task], root: Path) -> Repor
     subtitle = (
         f"{len(results.features)} of {counted(len(cells), 'cell')} scored, from "
         f"{counted(len({task.run for task in tasks}), 'training run')} on "
-        f"{', '.join(dict.fromkeys(display(cell.config.data.name) for cell in cells))}"
+        f"{', '.join(dict.fromkeys(dataset_name(cell.config.data) for cell in cells))}"
     )
     page = Page(root, root.resolve().name, subtitle)
     headline = _headline(study, results)
@@ -47,6 +55,7 @@ def write_report(study: StudyConfig, tasks: Sequence[Task], root: Path) -> Repor
         compared = effects.scheme_effects(cells) or effects.axis_effects(cells)
         if said := findings.sentences(results, compared, headline[0]):
             page.text(" ".join(said))
+            print(*said)
     _add_gaps(page, root, tasks, outdated)
     _add_notices(page, comparable, results)
     caption = "Where cells differ, each value is listed."
@@ -119,6 +128,8 @@ def _add_notices(page: Page, tasks: Sequence[Task], results: StudyScores) -> Non
     fewest = min((features.clips for features in results.features.values()), default=0)
     for text in notices.about_few_clips(distances, fewest):
         page.notice(text)
+    if any(features.origin.count == 1 for features in results.features.values()):
+        page.notice(ONE_RECORDING)
     if len(results.settings) > figures.MAX_PANELS:
         page.notice(f"Figures show the first {figures.MAX_PANELS} settings; tables show them all.")
     if any(len(seeds) == 1 for seeds in results.arms.values()):
@@ -129,11 +140,12 @@ def _add_notices(page: Page, tasks: Sequence[Task], results: StudyScores) -> Non
 
 
 def _add_effects(page: Page, cells: list[Cell], results: StudyScores, metrics: list[str]) -> None:
+    of_schemes = effects.scheme_effects(cells)
+    factorial = any(effect.is_interaction for effect in of_schemes)
     kinds = {
         ("effects", "Effects of the scheme"): (
-            effects.scheme_effects(cells),
-            "With all four schemes, each change is averaged over the other's two states, and the "
-            "interaction is the clean prefix's effect with the masked loss minus that without.",
+            of_schemes,
+            FACTORIAL if factorial else "One scheme minus another.",
         ),
         ("effects_against_leak", "Effects against the leak"): (
             effects.interactions(cells, with_leak=True),
@@ -186,7 +198,7 @@ def _add_scores(page: Page, results: StudyScores, headline: list[str]) -> None:
 
     page.section("Scores")
     page.text("Tables and figures are numbered as in Wei and Zhou's paper.")
-    caption = f"Scores of the whole rollout. {FLOOR} {BOLD}"
+    caption = f"Scores of the whole rollout. {_about_the_floor(results, headline)} {BOLD}"
     add("table_1", "Table 1", caption, tables.endpoints(results, headline))
     for index, metric in enumerate(headline):
         if panels := figures.segment_panels(results, metric):
@@ -203,6 +215,13 @@ def _add_scores(page: Page, results: StudyScores, headline: list[str]) -> None:
     if others := [name for name in results.metrics if name not in headline]:
         caption = "The other metrics, at each horizon."
         add("table_5", "Table 5", caption, tables.by_horizon(results, others))
+
+
+def _about_the_floor(results: StudyScores, metrics: list[str]) -> str:
+    stored = (records.read(path, "scores") for path in results.score_files.values())
+    floors = (scores.get(name, {}).get("floor", {}) for scores in stored for name in metrics)
+    reasons = dict.fromkeys(floor["reason"] for floor in floors if "reason" in floor)
+    return " ".join([FLOOR, *(f"It is absent here: {reason}." for reason in reasons)])
 
 
 def _add_control(page: Page, results: StudyScores) -> None:

@@ -12,8 +12,8 @@ from cct_jax.study.statistics import Estimate
 
 SENSITIVITY = (
     "For each effect with no detectable difference, the size that this study would have found four "
-    "times in five, and how many seeds would halve that size. Both come from its own spread over "
-    "seeds and clips, so with few seeds they are rough."
+    "times in five, and how many seeds in all would halve that size. Both come from its own spread "
+    "over seeds and clips, so with few seeds they are rough."
 )
 Found = tuple[Effect, Estimate]
 

@@ -6,7 +6,7 @@ from cct_jax._support import part_names
 from cct_jax._support.wording import counted
 from cct_jax.config import RunConfig
 from cct_jax.report.draw.tables import Entry, Table
-from cct_jax.report.names import architecture, display
+from cct_jax.report.names import architecture, dataset_name, display
 from cct_jax.study.grid import Cell, group_by
 from cct_jax.study.results import StudyScores
 from cct_jax.workdir import records
@@ -60,7 +60,7 @@ def _sizes(config: RunConfig) -> dict[str, object]:
 
 _SIZES = ("hidden size", "depth", "attention heads", "head size", "patch size", "normalisation")
 _BRIEF: Rows = {
-    "data": lambda c: display(c.data.name),
+    "data": lambda c: dataset_name(c.data),
     "resolution": _resolution,
     "held-out clips": lambda c: f"{c.rollout.num_clips:,}",
     "frames": lambda c: f"{c.rollout.horizon:,} after {c.data.context} of context",
@@ -91,6 +91,8 @@ def in_brief(cells: Sequence[Cell], results: StudyScores) -> Table:
     rows: list[list[Entry]] = [
         [name, _joined(value(cell.config) for cell in cells)] for name, value in _BRIEF.items()
     ]
+    if counts := [f.origin.count for f in results.features.values()]:
+        rows.insert(list(_BRIEF).index("held-out clips") + 1, ["their recordings", _joined(counts)])
     by_model = group_by(cells, lambda cell: architecture(cell.config.model))
     sizes = (f"{name}: {_parameters(own, results)}" for name, own in by_model.items())
     return Table(["Setting", "Value"], [*rows, ["parameters", _joined(sizes)]])
