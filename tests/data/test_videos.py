@@ -212,7 +212,8 @@ def test_written_mp4_is_what_browsers_play(tmp_path):
     assert data.index(b"moov") < data.index(b"mdat") and b"crf=14" in data
     with av.open(io.BytesIO(data)) as container:
         stream = container.streams.video[0]
-        assert (stream.codec.name, stream.pix_fmt, stream.average_rate) == ("h264", "yuv420p", 12.5)
+        assert (stream.cctx.codec.name, stream.cctx.pix_fmt) == ("h264", "yuv420p")
+        assert stream.average_rate == 12.5
     np.testing.assert_allclose(read_clip(tmp_path / "new/a.mp4").astype(int), RAMP, atol=3)
 
 
@@ -280,7 +281,7 @@ NAMINGS = {
     "new year": lambda t: str(
         np.datetime64("2023-12-31T23:59:59.8") + np.timedelta64(40 * t, "ms")
     ),
-    "days": lambda t: str(np.datetime64("2024-02-24") + t),
+    "days": lambda t: str(np.datetime64("2024-02-24") + np.timedelta64(t, "D")),
 }
 
 
