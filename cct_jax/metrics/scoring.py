@@ -173,11 +173,8 @@ def _report(features: Features, name: str, job: Job) -> dict[str, Any]:
 
 
 def _estimates(features: Features, name: str, source: str, config: EvalConfig) -> dict[str, Any]:
-    # Every span uses the same draws, so drift is paired.
-    indices, others = (
-        features.draws(config.resamples, source),
-        features.rows(source) - features.clips,
-    )
+    indices = features.draws(config.resamples, source)  # for every span, so that drift is paired
+    others = features.rows(source) - features.clips
     worth = features.origin.independent if features.paired else min(features.clips, others)
     spans = features.metrics[name][source]
     scores = {span: features.with_resamples(name, span, indices, source) for span in spans}

@@ -158,6 +158,5 @@ def _context_test(
                 model, params, level, clips.video, others.video, clips.actions, own
             )
         )
-    return context.summarise(
-        np.concatenate(losses, axis=-1)[..., :count], data.window, level, origin
-    )
+    each_once = np.concatenate(losses, axis=-1)[..., :count]
+    return context.summarise(each_once, data.window, level, origin)
