@@ -64,16 +64,17 @@ def write_scores(config: RunConfig, rollout: Path, dataset: Dataset) -> Path:
         return path
 
     features = path.with_suffix(".npz")
+    reference = _FloorClips(config, dataset) if has_floor(config, dataset) else None
     scores = scoring.score(
         rollout / "generated",
         rollout / "real",
         context=config.data.context,
         config=config.eval,
-        reference=_FloorClips(config, dataset) if has_floor(config, dataset) else None,
+        reference=reference,
         features_path=features,
         recordings=origin.numbers,
     )
-    if not has_floor(config, dataset):
+    if reference is None:
         _explain_absent_floor(scores, config, dataset)
     if config.model.codec != "pixels" and config.data.name != "latents":
         _add_autoencoder_floor(scores, config, rollout, origin)

@@ -1,6 +1,6 @@
 """The scores' part of a run's report, drawn from metrics.json."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cct_jax._support.part_names import is_outside
@@ -54,9 +54,8 @@ def add_scores(page: Page, config: RunConfig, scores: dict[str, Any]) -> None:
 
     if plain := {name: entry for name, entry in scored.items() if "controls" not in entry}:
         table = _score_table(config, plain, about["frames"])
-        caption = f"{basis} Drift is the last segment minus the first. {FLOOR}"
-        for reason in {entry["floor"].get("reason") for entry in plain.values()} - {None}:
-            caption += f" It is absent here: {reason}."
+        floor = about_the_floor(entry["floor"] for entry in plain.values())
+        caption = f"{basis} Drift is the last segment minus the first. {floor}"
         if any("autoencoder" in entry for entry in plain.values()):
             caption += f" {AUTOENCODER}"
         page.table("scores", "Scores", caption + f" {CAVEAT}" * table.cites_paper, table)
@@ -75,6 +74,12 @@ def add_scores(page: Page, config: RunConfig, scores: dict[str, Any]) -> None:
     )
     if controlled := {name: entry for name, entry in scored.items() if "controls" in entry}:
         _add_consistency(page, controlled, curves, basis)
+
+
+def about_the_floor(floors: Iterable[Record]) -> str:
+    """What it is, and why any of `floors` is absent."""
+    reasons = dict.fromkeys(floor["reason"] for floor in floors if "reason" in floor)
+    return " ".join([FLOOR, *(f"It is absent here: {reason}." for reason in reasons)])
 
 
 def add_comparisons(page: Page, records: Sequence[Record], shown: Record | None) -> None:

@@ -48,6 +48,7 @@ def test_findings_name_the_largest_effect_and_the_least_certain(tmp_path):
     assert [row["Effect"] for row in rows] == ["Mask-only minus DF", "Full minus Mask-only"]
     assert [row["PSNR ↑ size"] for row in rows] == pytest.approx([29.4] * 2, abs=0.05)
     assert [row["PSNR ↑ seeds"] for row in rows] == [6, 6]
+    assert sum(row["PSNR drift size"] is not None for row in rows) == 1
 
 
 def test_figure_2s_panels_share_their_axis(tmp_path):

@@ -36,16 +36,15 @@ def to_latex(table: Table, name: str, caption: str) -> str:
     marks = dict(zip(notes, string.ascii_letters, strict=False))
     first = [rf"\caption{{{escaped(caption)}}}", rf"\label{{tab:{name}}}"]
     later = [r"\addtocounter{table}{-1}", r"\caption{Continued.}"]
-    return "".join(
-        _float(part, later if index else first, marks) for index, part in enumerate(_parts(table))
-    )
+    parts = enumerate(_parts(table, marks))
+    return "".join(_float(part, later if index else first, marks) for index, part in parts)
 
 
 def escaped(text: str) -> str:
     return re.sub("-(?=-)", "-{}", " ".join(filter(None, text.splitlines())).translate(_ESCAPES))
 
 
-def _parts(table: Table) -> Iterator[Table]:
+def _parts(table: Table, marks: Marks) -> Iterator[Table]:
     """Each part repeats the columns that name a row."""
     every = range(len(table.columns))
     scores = (
@@ -56,7 +55,8 @@ def _parts(table: Table) -> Iterator[Table]:
     room = max(MAX_CHARACTERS - sum(widths[:naming]), WRAP_AT)
     for chosen in _shared_out(every[naming:], sum(widths[naming:]) / room):
         narrow = table.with_columns([*every[:naming], *chosen])
-        for rows in _shared_out(narrow.rows, sum(map(_height, narrow.rows)) / MAX_LINES):
+        lines = sum(_height(row, marks) for row in narrow.rows)
+        for rows in _shared_out(narrow.rows, lines / MAX_LINES):
             yield Table(narrow.columns, rows)
 
 
@@ -77,11 +77,8 @@ def _width(table: Table, column: int) -> float:
     )
 
 
-def _height(row: Sequence[Entry]) -> int:
-    return max(
-        1 + bool(e.spread) + bool(e.published) if isinstance(e, Number) else len(_wrapped(e or ""))
-        for e in row
-    )
+def _height(row: Sequence[Entry], marks: Marks) -> int:
+    return max(len(_stacked(entry, marks)) for entry in row)
 
 
 def _float(table: Table, caption: list[str], marks: Marks) -> str:

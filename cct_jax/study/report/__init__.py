@@ -14,7 +14,7 @@ from cct_jax.report.draw.tables import Entry, Table
 from cct_jax.report.draw.written import Report
 from cct_jax.report.names import architecture, dataset_name, display
 from cct_jax.report.published import CAVEAT
-from cct_jax.report.run_scores import FLOOR
+from cct_jax.report.run_scores import about_the_floor
 from cct_jax.study import effects, inputs
 from cct_jax.study.comparable import on_other_inputs
 from cct_jax.study.config import StudyConfig
@@ -23,6 +23,7 @@ from cct_jax.study.report import figures, findings, samples, setup, tables
 from cct_jax.study.results import StudyScores
 from cct_jax.study.tasks import Task
 from cct_jax.workdir import records
+from cct_jax.workdir.formats import Record
 from cct_jax.workdir.log import read_log
 
 MEANS = "Means over seeds; 95% intervals cover seeds and clips (with one seed, clips alone)."
@@ -198,7 +199,7 @@ def _add_scores(page: Page, results: StudyScores, headline: list[str]) -> None:
 
     page.section("Scores")
     page.text("Tables and figures are numbered as in Wei and Zhou's paper.")
-    caption = f"Scores of the whole rollout. {_about_the_floor(results, headline)} {BOLD}"
+    caption = f"Scores of the whole rollout. {about_the_floor(_floors(results, headline))} {BOLD}"
     add("table_1", "Table 1", caption, tables.endpoints(results, headline))
     for index, metric in enumerate(headline):
         if panels := figures.segment_panels(results, metric):
@@ -217,11 +218,9 @@ def _add_scores(page: Page, results: StudyScores, headline: list[str]) -> None:
         add("table_5", "Table 5", caption, tables.by_horizon(results, others))
 
 
-def _about_the_floor(results: StudyScores, metrics: list[str]) -> str:
+def _floors(results: StudyScores, metrics: list[str]) -> list[Record]:
     stored = (records.read(path, "scores") for path in results.score_files.values())
-    floors = (scores.get(name, {}).get("floor", {}) for scores in stored for name in metrics)
-    reasons = dict.fromkeys(floor["reason"] for floor in floors if "reason" in floor)
-    return " ".join([FLOOR, *(f"It is absent here: {reason}." for reason in reasons)])
+    return [scores.get(name, {}).get("floor", {}) for scores in stored for name in metrics]
 
 
 def _add_control(page: Page, results: StudyScores) -> None:
